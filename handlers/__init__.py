@@ -1,0 +1,1 @@
+"""One model each, behind the contracts in `s2s.contracts`."""

@@ -1,0 +1,1 @@
+"""A streaming Qwen3-TTS engine."""

@@ -1,0 +1,1 @@
+"""A full-duplex speech-to-speech voice agent."""

@@ -1,0 +1,1 @@
+"""Samples: formats, rates and devices."""

@@ -154,3 +154,25 @@ class TTSHandler(Handler, Protocol):
 
     def speak(self, request: SpeechRequest, listener: SpeechListener) -> Utterance:
         """Raises `Busy` past capacity, and `S2SError` for a voice or language that the model lacks."""
+
+
+class AudioStreamer(Protocol):
+    """A microphone and a speaker, or what stands in for them. Both run in real time; no call blocks for long."""
+
+    def start(
+        self, hear: Callable[[Audio], None], ended: Callable[[Exception | None], None], rate: int
+    ) -> None:
+        """Pass input to `hear` at `LISTENING_RATE`, and expect replies at `rate`.
+
+        Call `ended` if the input fails or runs out. After running out, pass silence until closed.
+        """
+
+    def play(self, samples: Audio) -> None: ...
+
+    def flush(self) -> None:
+        """The reply is whole: play its last samples too."""
+
+    def silence(self) -> float:
+        """Drop what has not been played, and return its length in seconds."""
+
+    def close(self) -> None: ...

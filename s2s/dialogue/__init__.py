@@ -1,0 +1,1 @@
+"""The rules of conversation, as pure code: no thread, clock, socket or model."""

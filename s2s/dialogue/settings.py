@@ -1,0 +1,72 @@
+"""Every default of turn-taking. `Arguments` hold for the whole process; `Options` are one session's."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pydantic import Field
+
+from s2s.contracts import Arguments
+
+
+class TurnTakingArguments(Arguments):
+    threshold: float = Field(
+        0.5, gt=0, lt=1, description="The chance of speech at which a sound counts as speech."
+    )
+    pre_roll: float = Field(0.4, ge=0, le=5, description="Seconds of audio kept from before speech starts.")
+    min_speech: float = Field(0.06, gt=0, le=2, description="Seconds of speech that start a turn.")
+    min_interruption: float = Field(0.16, gt=0, le=2, description="Seconds of speech that stop a reply.")
+    finished_silence: float = Field(
+        0.3, ge=0, le=10, description="Seconds of silence that end a finished sentence."
+    )
+    unsure_silence: float = Field(
+        0.7, ge=0, le=10, description="Seconds of silence that end a turn when the signs disagree."
+    )
+    unfinished_silence: float = Field(
+        1.6, ge=0, le=10, description="Seconds of silence that end an unfinished sentence."
+    )
+    max_turn: float = Field(
+        120, ge=5, le=600, description="Seconds after which a turn ends even without a pause."
+    )
+
+
+class SpeculativeTurns(Arguments):
+    enable: bool = Field(
+        True, description="Prepare the reply while waiting to be sure that the user has finished."
+    )
+    vad_horizon: float = Field(
+        0.1, gt=0, le=2, description="Seconds of silence that start a speculative turn."
+    )
+    max_remote_guesses: int = Field(2, ge=0, description="Speculative requests to a remote LLM in one turn.")
+
+
+class ConversationArguments(Arguments):
+    instructions: str = Field(
+        "You are a friendly voice assistant. Your words are spoken aloud, "
+        "so answer in one or two short sentences of plain text.",
+        description="The system prompt.",
+    )
+    reply_timeout: float = Field(15, gt=0, description="Seconds without progress after which a reply fails.")
+    playback_lead: float = Field(
+        0.2, ge=0.05, description="Seconds by which speech is sent ahead of its playback."
+    )
+
+
+@dataclass(frozen=True)
+class Options:
+    """What a client may change during its session. `None` leaves a choice to the settings."""
+
+    instructions: str | None = None
+    language: str | None = None
+    """The language that the user speaks."""
+    voice: str | None = None
+    speed: float = 1.0
+    max_tokens: int | None = None
+    turn_detection: Literal["adaptive", "silence", "manual"] = "adaptive"
+    silence: float = 0.5
+    """Seconds of silence that end a turn when `turn_detection` is "silence"."""
+    threshold: float | None = None
+    pre_roll: float | None = None
+    create_reply: bool = True
+    """Answer each detected turn without being asked."""
+    interrupt_reply: bool = True
+    """Stop the reply when the user speaks."""

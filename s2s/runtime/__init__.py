@@ -1,0 +1,1 @@
+"""The threads and queues that run dialogues on shared models."""

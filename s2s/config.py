@@ -1,0 +1,233 @@
+"""The settings: their sections, the file and overrides that fill them, and the handlers that they name."""
+
+import difflib
+import tomllib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, fields
+from importlib.metadata import entry_points
+from pathlib import Path
+from typing import Any, Generic, TypeVar, get_args
+
+from pydantic import Field, ValidationError
+from pydantic_core import ErrorDetails
+
+from s2s.contracts import Arguments, LLMHandler, S2SError, STTHandler, TTSHandler, TurnHandler, VADHandler
+from s2s.dialogue.settings import ConversationArguments, SpeculativeTurns, TurnTakingArguments
+from s2s.machine import best_device
+
+H = TypeVar("H")
+Values = dict[str, dict[str, Any]]
+"""Unchecked values, by section and key."""
+
+NO_BACKEND = "none"
+_PATH_KEYS = ("model", "voice")
+"""Keys whose text names either a local path or something to fetch."""
+
+
+class TelemetryArguments(Arguments):
+    path: Path | None = Field(None, description="A file to which each turn is appended as a line of JSON.")
+    transcripts: bool = Field(False, description="Include what was said in the log and in that file.")
+
+
+class AudioArguments(Arguments):
+    input_device: str | None = Field(None, description="The microphone: a name or number from `s2s devices`.")
+    output_device: str | None = Field(None, description="The speaker: a name or number from `s2s devices`.")
+    blocksize: int = Field(256, ge=32, le=8192, description="Samples exchanged with a device at a time.")
+    sample_rate: int | None = Field(
+        None, ge=8000, le=192_000, description="The rate to ask of the devices; unset, each runs at its own."
+    )
+
+
+class ServerArguments(Arguments):
+    host: str = Field("127.0.0.1", description="The loopback address to listen on.")
+    port: int = Field(8765, ge=0, le=65_535, description="The port to listen on; 0 takes a free one.")
+
+
+@dataclass(frozen=True)
+class Backend(Generic[H]):
+    """A section that chooses a handler with `backend`. Its other keys are that handler's arguments."""
+
+    name: str
+    arguments: Arguments
+    handler_class: type[Any] | None
+
+    def create(self) -> H:
+        """A new handler, not yet loaded."""
+        handler: Any = self.handler_class(self.arguments) if self.handler_class else None
+        return handler  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True)
+class Settings:
+    """Each field is a section of the settings file."""
+
+    vad: Backend[VADHandler]
+    turn: Backend[TurnHandler | None]
+    stt: Backend[STTHandler]
+    llm: Backend[LLMHandler]
+    tts: Backend[TTSHandler]
+    conversation: ConversationArguments
+    turn_taking: TurnTakingArguments
+    speculation: SpeculativeTurns
+    audio: AudioArguments
+    server: ServerArguments
+    telemetry: TelemetryArguments
+
+    def sections(self) -> Iterator[tuple[str, Backend[Any] | Arguments]]:
+        return ((section.name, getattr(self, section.name)) for section in fields(self))
+
+
+def load_settings(path: Path | str | None = None, overrides: Iterable[str] = ()) -> Settings:
+    """The defaults, then the TOML file, then each `section.key=value`. No model is touched."""
+    values = _read_file(Path(path).expanduser()) if path else {}
+    for override in overrides:
+        _override(values, override)
+    classes: dict[str, Any] = {section.name: section.type for section in fields(Settings)}
+    for section in values:
+        if section not in classes:
+            raise S2SError(f"There is no section [{section}]. {_advice(section, list(classes))}")
+
+    defaults = _default_backends()
+    backends = {kind: str(values.get(kind, {}).pop("backend", name)) for kind, name in defaults.items()}
+    handlers = {kind: _handler_class(kind, name) for kind, name in backends.items()}
+    classes |= {kind: getattr(handler, "Arguments", Arguments) for kind, handler in handlers.items()}
+    checked: dict[str, Any] = {}
+    for section, arguments_class in classes.items():
+        given = values.get(section, {})
+        for key in given:
+            if key not in arguments_class.model_fields:
+                raise S2SError(_unknown_key(section, key, classes, backends))
+        checked[section] = _check(section, arguments_class, given)
+    checked |= {kind: Backend(name, checked[kind], handlers[kind]) for kind, name in backends.items()}
+    return Settings(**checked)
+
+
+def backend_names(kind: str) -> list[str]:
+    """The installed handlers of one kind, ours and other packages'."""
+    names = [name.partition(".") for name in entry_points(group="s2s.handlers").names]
+    found = sorted(name for of_kind, _, name in names if of_kind == kind)
+    return [*found, NO_BACKEND] if kind == "turn" else found
+
+
+def _default_backends() -> dict[str, str]:
+    tts = "qwen3" if best_device() == "cuda" else "piper"
+    return {"vad": "silero", "turn": NO_BACKEND, "stt": "whisper", "llm": "local", "tts": tts}
+
+
+def _handler_class(kind: str, name: str) -> type[Any] | None:
+    if name not in (names := backend_names(kind)):
+        raise S2SError(f"{kind}.backend cannot be {name!r}. {_advice(name, names)}")
+    if name == NO_BACKEND:
+        return None
+    try:
+        handler_class: type[Any] = entry_points(group="s2s.handlers")[f"{kind}.{name}"].load()
+    except ImportError as error:
+        raise S2SError(f"{kind}.backend={name} is not fully installed: {error}.") from error
+    return handler_class
+
+
+def _read_file(path: Path) -> Values:
+    try:
+        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise S2SError(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeDecodeError as error:
+        raise S2SError(f"{path} is not UTF-8 text. Save it with the UTF-8 encoding.") from error
+    except tomllib.TOMLDecodeError as error:
+        advice = "Text goes in straight quotes, and a Windows path in single ones."
+        raise S2SError(f"{path} is not valid TOML: {error}. {advice}") from error
+    for name, section in values.items():
+        if not isinstance(section, dict):
+            raise S2SError(f"In {path}, {name} must stand under one [section] heading, such as [llm].")
+        for key, value in section.items():
+            if isinstance(value, str) and value:
+                section[key] = _beside(path.parent.absolute(), key, value)
+    return values
+
+
+def _beside(folder: Path, key: str, value: str) -> str:
+    """A path in a settings file means the same from any working directory."""
+    named = key in _PATH_KEYS and (value.startswith(".") or (folder / value).exists())
+    return str(folder / Path(value).expanduser()) if named or key == "path" else value
+
+
+class _Typed(str):
+    """Text from the command line, which may also spell a list, a table or nothing."""
+
+    def readings(self) -> Iterator[Any]:
+        if not self:
+            yield None
+        yield str(self)
+        with suppress(tomllib.TOMLDecodeError):
+            yield tomllib.loads(f"value = {self}")["value"]
+        yield [part.strip() for part in self.split(",")]
+
+
+def _override(values: Values, override: str) -> None:
+    name, equals, text = override.partition("=")
+    section, dot, key = name.strip().partition(".")
+    if not (equals and dot):
+        raise S2SError("A setting is given as section.key=value, such as llm.backend=openai.")
+    values.setdefault(section, {})[key] = _Typed(text.strip())
+
+
+def _check(section: str, arguments_class: type[Arguments], given: Mapping[str, Any]) -> Arguments:
+    values = {key: _read_as(arguments_class, key, value) for key, value in given.items()}
+    try:
+        return arguments_class(**values)
+    except ValidationError as error:
+        raise S2SError(_wrong_value(section, arguments_class, error.errors()[0])) from None
+
+
+def _read_as(arguments_class: type[Arguments], key: str, value: Any) -> Any:
+    """The first reading of typed text that suits the key."""
+    if not isinstance(value, _Typed):
+        return value
+    for reading in value.readings():
+        try:
+            arguments_class(**{key: reading})
+        except ValidationError as error:
+            if any(problem["loc"][:1] == (key,) for problem in error.errors()):
+                continue
+        return reading
+    return str(value)
+
+
+def _wrong_value(section: str, arguments_class: type[Arguments], problem: ErrorDetails) -> str:
+    reason = problem["msg"].removeprefix("Value error, ").rstrip(".")
+    if not problem["loc"]:
+        return f"[{section}]: {reason}."
+    key = str(problem["loc"][0])
+    if choices := _choices(arguments_class.model_fields[key].annotation):
+        return f"{section}.{key} is wrong. {_advice(str(problem['input']), choices)}"
+    # The value is left out: it may be a key pasted in the wrong place.
+    return f"{section}.{key} is wrong: {reason.replace('Input should', 'it should')}."
+
+
+def _choices(annotation: Any) -> list[str]:
+    """The words that a `Literal` allows, also inside a union."""
+    parts = get_args(annotation)
+    return [word for part in parts for word in ([part] if isinstance(part, str) else _choices(part))]
+
+
+def _unknown_key(
+    section: str, key: str, classes: Mapping[str, type[Arguments]], backends: Mapping[str, str]
+) -> str:
+    wrong = f"There is no setting {section}.{key}"
+    if key in ("api_key", "key", "token"):
+        return f"{wrong}. Keys come from the environment; `s2s config` names the variable."
+    if section in backends:
+        for other in backend_names(section):
+            with suppress(S2SError):
+                if key in getattr(_handler_class(section, other), "Arguments", Arguments).model_fields:
+                    return f"{section}.{key} needs {section}.backend={other}, not {backends[section]}."
+    if elsewhere := [f"{other}.{key}" for other in classes if key in classes[other].model_fields]:
+        return f"{wrong}. Did you mean {' or '.join(elsewhere)}?"
+    keys = ["backend"] * (section in backends) + list(classes[section].model_fields)
+    return f"{wrong}. {_advice(key, keys)}"
+
+
+def _advice(wrong: str, right: Sequence[str]) -> str:
+    nearest = difflib.get_close_matches(wrong.lower(), right, n=1)
+    return f"Did you mean {nearest[0]}?" if nearest else f"Choose from {', '.join(right)}."

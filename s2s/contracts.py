@@ -66,9 +66,12 @@ class STTHandler(Handler, Protocol):
         """`language` fixes the language. If it is detected, `usual` stands unless the audio is plain."""
 
 
+Role = Literal["system", "user", "assistant"]
+
+
 @dataclass(frozen=True)
 class Message:
-    role: Literal["system", "user", "assistant"]
+    role: Role
     content: str
 
 

@@ -1,11 +1,12 @@
 """Every default of turn-taking. `Arguments` hold for the whole process; `Options` are one session's."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from pydantic import Field
 
-from s2s.contracts import Arguments
+from s2s.contracts import Arguments, Message
 
 
 class TurnTakingArguments(Arguments):
@@ -70,3 +71,21 @@ class Options:
     """Answer each detected turn without being asked."""
     interrupt_reply: bool = True
     """Stop the reply when the user speaks."""
+
+
+@dataclass(frozen=True)
+class Rules:
+    """The settings, and the few facts about the models that a dialogue needs."""
+
+    turn_taking: TurnTakingArguments
+    speculation: SpeculativeTurns
+    conversation: ConversationArguments
+    sample_rate: int
+    remote_llm: bool
+    judges_sound: bool
+    fullness: Callable[[Sequence[Message]], float]
+
+    @property
+    def reads_ahead(self) -> bool:
+        """Whether words are worth transcribing while the user speaks: a local LLM can start reading them."""
+        return self.speculation.enable and not self.remote_llm

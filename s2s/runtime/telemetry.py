@@ -5,19 +5,12 @@ import logging
 import threading
 from dataclasses import asdict
 from datetime import UTC, datetime
-from pathlib import Path
 
-from pydantic import Field
-
-from s2s.contracts import Arguments, S2SError
+from s2s.config import TelemetryArguments
+from s2s.contracts import S2SError
 from s2s.dialogue.events import TurnReport
 
 log = logging.getLogger(__name__)
-
-
-class TelemetryArguments(Arguments):
-    path: Path | None = Field(None, description="A file to which each turn is appended as a line of JSON.")
-    transcripts: bool = Field(False, description="Include what was said in the log and in that file.")
 
 
 class Telemetry:
@@ -39,6 +32,10 @@ class Telemetry:
         log.info(
             "turn %s", " ".join(f"{name}={value!r}" for name, value in fields.items() if value is not None)
         )
+        if report.underruns:
+            log.warning(
+                "Speech is made more slowly than it is played; buffering more. Try a quicker TTS or LLM."
+            )
         try:
             self._append(json.dumps({"time": datetime.now(UTC).isoformat()} | fields) + "\n")
         except S2SError as error:

@@ -1,0 +1,108 @@
+"""The user's side of the conversation: quiet, speaking or pausing. Audio time is counted in samples."""
+
+from collections import deque
+
+from s2s.contracts import LISTENING_RATE, VAD_FRAME
+from s2s.dialogue.events import SpeechStarted, SpeechStopped
+from s2s.dialogue.settings import Options, Rules
+from s2s.dialogue.timing import Prompting
+from s2s.dialogue.turn import Turn
+from s2s.dialogue.work import Frame, Outbox
+
+STILL_SPEECH = 0.7
+"""Once a sound counts as speech, it does so down to this share of the threshold."""
+LEAST_COMMIT = 0.1
+
+
+class Listening:
+    def __init__(self, out: Outbox, rules: Rules) -> None:
+        self.turn: Turn | None = None
+        self.usual_language: str | None = None
+        self.heard_at = 0.0
+        """When audio last arrived."""
+        self._out = out
+        self._rules = rules
+        self._recent: deque[Frame] = deque()
+        self._announced = False
+        self._position = self._recent_samples = self._sounding = self._quiet = 0
+
+    @property
+    def silence(self) -> float:
+        """Seconds since the last speech; none while a sound may yet turn out to be speech."""
+        return 0.0 if self._sounding else self._quiet / LISTENING_RATE
+
+    def hear(self, frame: Frame, options: Options, over_reply: bool, now: float) -> bool:
+        """Returns whether the user has just begun to speak."""
+        taking = self._rules.turn_taking
+        threshold = taking.threshold if options.threshold is None else options.threshold
+        size = len(frame.samples)
+        sounds = frame.chance >= threshold * (STILL_SPEECH if self._sounding else 1)
+        self._sounding = self._sounding + size if sounds else 0
+        needed = taking.min_interruption if over_reply and not self.turn else taking.min_speech
+        speech = self._sounding >= needed * LISTENING_RATE
+        self._quiet = 0 if speech else self._quiet + size
+        self._position += size
+        self.heard_at = now
+        self._remember(frame, taking.pre_roll if options.pre_roll is None else options.pre_roll)
+
+        manual = options.turn_detection == "manual"
+        if self.turn:
+            if speech or manual:
+                self.turn.resume()
+                self.turn.prompting.ended = frame.at
+            self.turn.add(frame, now)
+            if speech and self._rules.reads_ahead:
+                self.turn.glance(now)
+            elif not manual and self.silence >= self._rules.speculation.vad_horizon:
+                self._pause(self.turn, options, now)
+        elif speech or manual:
+            self.turn = self._begin(options)
+            self._announced = not manual
+            if self._announced:
+                start = (self._position - self._recent_samples) / LISTENING_RATE
+                self._out.put(SpeechStarted(self.turn.id, start))
+            return self._announced
+        return False
+
+    def end(self, options: Options, now: float, keep_silence: bool) -> Turn | None:
+        """Take the turn under way, or else the last moment of audio, unless that is next to nothing."""
+        turn = self.turn or (self._begin(options) if self._recent else None)
+        if turn is None or (turn.seconds < LEAST_COMMIT and not self._announced):
+            return None
+        turn.pause(now)
+        self._reset(self._quiet if keep_silence else 0)
+        return turn
+
+    def clear(self) -> None:
+        if self.turn:
+            self.turn.abandon()
+        self._reset(0)
+
+    def _begin(self, options: Options) -> Turn:
+        prompting = Prompting(ended=self._recent[-1].at)
+        item_id = self._out.new_id("item")
+        return Turn(item_id, self._out, list(self._recent), options.language, self.usual_language, prompting)
+
+    def _pause(self, turn: Turn, options: Options, now: float) -> None:
+        if not turn.paused:
+            turn.pause(now)
+            if self._rules.judges_sound and options.turn_detection == "adaptive":
+                turn.judge()
+
+    def _remember(self, frame: Frame, pre_roll: float) -> None:
+        self._recent.append(frame)
+        self._recent_samples += len(frame.samples)
+        wanted = max(pre_roll, LEAST_COMMIT) * LISTENING_RATE + (0 if self.turn else self._sounding)
+        self._forget(wanted + VAD_FRAME)
+
+    def _reset(self, keep: int) -> None:
+        """`keep` is how many samples may serve as the next turn's pre-roll."""
+        if self.turn and self._announced:
+            self._out.put(SpeechStopped(self.turn.id, self._position / LISTENING_RATE))
+        self.turn, self._announced = None, False
+        self._sounding = 0
+        self._forget(keep)
+
+    def _forget(self, keep: float) -> None:
+        while self._recent_samples > keep:
+            self._recent_samples -= len(self._recent.popleft().samples)

@@ -1,0 +1,158 @@
+"""One turn of the user's: its audio, and its transcript so far."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from s2s.contracts import LISTENING_RATE, VAD_FRAME, Audio, Transcript
+from s2s.dialogue.timing import Prompting, Span
+from s2s.dialogue.work import (
+    Began,
+    Cancel,
+    Frame,
+    Judge,
+    Outbox,
+    Result,
+    Transcribe,
+    Urgency,
+    describe,
+)
+
+
+def _frames(seconds: float) -> int:
+    return round(seconds * LISTENING_RATE / VAD_FRAME)
+
+
+# A long turn is transcribed in segments, so that only its last few seconds are left to do when it ends.
+SEGMENT_AT_PAUSE = _frames(8)
+LONGEST_SEGMENT = _frames(20)
+CUT_SEARCH = _frames(3)
+GLANCE_EVERY = _frames(1)
+
+
+@dataclass
+class Reading:
+    """A transcription of the first `frames` of a segment."""
+
+    job: int
+    frames: int
+    span: Span
+    transcript: Transcript | None = None
+
+
+@dataclass
+class Turn:
+    id: str
+    out: Outbox
+    frames: list[Frame]
+    """The open segment."""
+    language: str | None
+    usual: str | None
+    prompting: Prompting
+    seconds: float = 0.0
+    sound: float | None = None
+    """The turn model's chance that this pause is the end."""
+    draft: str = ""
+    """The newest words known, while the user goes on."""
+    guesses: int = 0
+    error: str | None = None
+    _sealed: list[Reading] = field(default_factory=list)
+    _final: Reading | None = None
+    _glance: Reading | None = None
+    _judging: int | None = None
+
+    def __post_init__(self) -> None:
+        self.seconds = sum(len(frame.samples) for frame in self.frames) / LISTENING_RATE
+
+    @property
+    def paused(self) -> bool:
+        return self._final is not None
+
+    @property
+    def transcript(self) -> Transcript | None:
+        """Everything that was said, once the user has paused and every segment is read."""
+        parts = [reading.transcript for reading in (*self._sealed, self._final) if reading]
+        known = [part for part in parts if part]
+        if not self.paused or len(known) < len(parts):
+            return None
+        return Transcript(self._join(self._final), max(known, key=lambda part: len(part.text)).language)
+
+    def add(self, frame: Frame, now: float) -> None:
+        self.frames.append(frame)
+        self.seconds += len(frame.samples) / LISTENING_RATE
+        if len(self.frames) >= LONGEST_SEGMENT and not self.paused:
+            levels = [float(np.square(frame.samples).sum()) for frame in self.frames[-CUT_SEARCH:]]
+            quietest = len(self.frames) - CUT_SEARCH + int(np.argmin(levels))
+            self._seal(self._read(quietest, Urgency.AHEAD, now))
+
+    def glance(self, now: float) -> None:
+        """Transcribe what there is so far, now and then."""
+        last = self._glance
+        if len(self.frames) - (last.frames if last else 0) >= GLANCE_EVERY and (not last or last.transcript):
+            self._glance = self._read(len(self.frames), Urgency.GUESS, now)
+
+    def pause(self, now: float) -> None:
+        if not self.paused:
+            self._final = self._read(len(self.frames), Urgency.AWAITED, now)
+            self.prompting.stt = self._final.span
+
+    def judge(self) -> None:
+        self._judging = self.out.new_job()
+        self.out.put(Judge(self._judging, self._audio(len(self.frames))))
+
+    def resume(self) -> None:
+        if reading := self._final:
+            self._final = self.sound = None
+            self._stop_judging()
+            if reading.frames >= SEGMENT_AT_PAUSE:
+                self._seal(reading)
+            else:
+                self._glance = reading
+
+    def abandon(self) -> None:
+        self._stop_judging()
+        for reading in self._readings():
+            self.out.put(Cancel(reading.job))
+
+    def receive(self, result: Result, now: float) -> None:
+        outcome = result.outcome
+        if result.job == self._judging and isinstance(outcome, float):
+            self.sound = outcome
+        reading = next((reading for reading in self._readings() if reading.job == result.job), None)
+        if reading is None:
+            return
+        if isinstance(outcome, Began):
+            reading.span.began = now
+            return
+        if isinstance(outcome, Exception) and reading is not self._glance:
+            self.error = describe(outcome)
+        reading.transcript = outcome if isinstance(outcome, Transcript) else Transcript("", "")
+        reading.span.answered = now
+        self.draft = self._join(self._final or self._glance)
+
+    def _readings(self) -> list[Reading]:
+        return [reading for reading in (*self._sealed, self._glance, self._final) if reading]
+
+    def _join(self, last: Reading | None) -> str:
+        parts = (reading.transcript for reading in (*self._sealed, last) if reading)
+        return " ".join(part.text for part in parts if part and part.text)
+
+    def _audio(self, frames: int) -> Audio:
+        return np.concatenate([frame.samples for frame in self.frames[:frames]])
+
+    def _read(self, frames: int, urgency: Urgency, now: float) -> Reading:
+        if self._glance and not self._glance.transcript:
+            self.out.put(Cancel(self._glance.job))
+        self._glance = None
+        job = self.out.new_job()
+        self.out.put(Transcribe(job, self._audio(frames), self.language, self.usual, urgency))
+        return Reading(job, frames, Span(asked=now))
+
+    def _seal(self, reading: Reading) -> None:
+        self._sealed.append(reading)
+        del self.frames[: reading.frames]
+
+    def _stop_judging(self) -> None:
+        if self._judging is not None:
+            self.out.put(Cancel(self._judging))
+            self._judging = None

@@ -1,0 +1,143 @@
+"""One session's jobs on the shared models."""
+
+import logging
+from collections.abc import Callable, Generator
+from contextlib import closing
+
+from s2s.contracts import (
+    S2SError,
+    SpeechEnd,
+    Utterance,
+)
+from s2s.dialogue.work import (
+    Answer,
+    Began,
+    Cancel,
+    Finish,
+    Generated,
+    Judge,
+    Outcome,
+    Prepare,
+    Prioritize,
+    Release,
+    Result,
+    Transcribe,
+    Urgency,
+    Work,
+    Write,
+)
+from s2s.runtime.handlers import Handlers
+from s2s.runtime.workers import Job, Worker
+
+log = logging.getLogger(__name__)
+
+Outcomes = Generator[Outcome | None, None, None]
+
+MAX_TRANSCRIPTIONS = 4
+"""With this many jobs on the STT worker, a session leaves further audio in its inbox."""
+
+
+class Jobs:
+    """Carries out a dialogue's work. Only the session's thread calls it; `report` is called from any."""
+
+    def __init__(
+        self, handlers: Handlers, stt: Worker, llm: Worker, report: Callable[[Result], None]
+    ) -> None:
+        self._handlers, self._stt, self._llm, self._report = handlers, stt, llm, report
+        self._chat = handlers.llm.chat()
+        self._jobs: dict[int, Job] = {}
+        self._listening: set[int] = set()
+        self._utterances: dict[int, Utterance] = {}
+
+    @property
+    def behind(self) -> bool:
+        return len(self._listening) >= MAX_TRANSCRIPTIONS
+
+    def run(self, work: Work) -> None:
+        number, handlers = work.job, self._handlers
+        utterance = self._utterances.get(number)
+        match work:
+            case Transcribe(_, audio, language, usual, urgency):
+                self._listen(number, urgency, lambda: handlers.stt.transcribe(audio, language, usual))
+            case Judge(_, audio) if turn := handlers.turn:
+                self._listen(number, Urgency.AWAITED, lambda: turn.finished(audio))
+            case Prepare(_, messages):
+                self._submit(self._llm, number, Urgency.GUESS, _once(lambda: self._chat.prepare(messages)))
+            case Answer():
+                self._answer(work)
+            case Write(_, text) if utterance:
+                utterance.write(text)
+            case Finish() if utterance:
+                utterance.finish()
+            case Release() if utterance:
+                utterance.release()
+            case Prioritize(_, urgency) if job := self._jobs.get(number):
+                job.urgency = urgency
+            case Cancel():
+                self._cancel(number)
+
+    def close(self) -> None:
+        for number in [*self._jobs, *self._utterances]:
+            self._cancel(number)
+
+    def _cancel(self, number: int) -> None:
+        self._listening.discard(number)
+        if job := self._jobs.pop(number, None):
+            job.cancelled = True
+        if utterance := self._utterances.pop(number, None):
+            utterance.cancel()
+
+    def _listen(self, number: int, urgency: Urgency, call: Callable[[], Outcome]) -> None:
+        self._listening.add(number)
+        self._submit(self._stt, number, urgency, _once(call))
+
+    def _answer(self, work: Answer) -> None:
+        def tell(outcome: Outcome) -> None:
+            if isinstance(outcome, SpeechEnd) and outcome.error:
+                _log_failure(outcome.error)
+            self._report(Result(work.job, outcome))
+
+        def pieces() -> Outcomes:
+            with closing(self._chat.reply(work.messages, work.max_tokens)) as reply:
+                for piece in reply:
+                    yield piece or None
+            yield Generated()
+
+        try:
+            self._utterances[work.job] = self._handlers.tts.speak(work.speech, tell)
+        except Exception as error:
+            tell(SpeechEnd(error))
+        else:
+            self._submit(
+                self._llm, work.job, Urgency.GUESS if work.speech.held else Urgency.AWAITED, pieces()
+            )
+
+    def _submit(self, worker: Worker, number: int, urgency: Urgency, outcomes: Outcomes) -> None:
+        def tell(outcome: Outcome) -> None:
+            self._listening.discard(number)
+            self._report(Result(number, outcome))
+
+        def steps() -> Generator[None, None, None]:
+            self._report(Result(number, Began()))
+            try:
+                with closing(outcomes):
+                    for outcome in outcomes:
+                        if outcome is not None:
+                            tell(outcome)
+                        yield
+            except Exception as error:
+                _log_failure(error)
+                tell(error)
+            finally:
+                self._jobs.pop(number, None)
+
+        self._jobs[number] = job = Job(steps(), urgency)
+        worker.submit(job)
+
+
+def _once(call: Callable[[], Outcome | None]) -> Outcomes:
+    yield call()
+
+
+def _log_failure(error: Exception) -> None:
+    log.error("%s", error, exc_info=None if isinstance(error, S2SError) else error)

@@ -1,0 +1,89 @@
+"""One conversation's thread: the only writer of its state."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from s2s.audio.chunks import Chunker
+from s2s.contracts import VAD_FRAME, Audio
+from s2s.dialogue.commands import ClearAudio, Command, CommitAudio
+from s2s.dialogue.dialogue import Dialogue
+from s2s.dialogue.events import Closed, Event
+from s2s.dialogue.work import Frame, Result, Work
+from s2s.runtime.inbox import Heard, Inbox
+from s2s.runtime.jobs import Jobs
+
+log = logging.getLogger(__name__)
+
+Listener = Callable[[Event], None]
+"""Called on the session's thread, so it must not block."""
+
+TICK = 0.02
+
+
+class Session:
+    """Made by `Runtime.open`. Any thread may call it."""
+
+    def __init__(
+        self,
+        id: str,
+        dialogue: Dialogue,
+        inbox: Inbox,
+        jobs: Jobs,
+        detector: Callable[[Audio], float],
+        listener: Listener,
+    ) -> None:
+        self.id = id
+        self._dialogue, self._inbox, self._jobs = dialogue, inbox, jobs
+        self._detector, self._listener = detector, listener
+        self._frames = Chunker(VAD_FRAME)
+        self.thread = threading.Thread(target=self._run, name=f"session-{id}", daemon=True)
+
+    def hear(self, samples: Audio) -> None:
+        """Add microphone audio at `LISTENING_RATE`. Raises `Busy` if minutes of it are waiting."""
+        self._inbox.put_audio(np.nan_to_num(np.asarray(samples, np.float32)).clip(-1, 1))
+
+    def send(self, command: Command) -> None:
+        """Raises `Busy` if very many commands are waiting."""
+        self._inbox.put_command(command)
+
+    def wait_idle(self, timeout: float | None = None) -> bool:
+        """Wait until all input is handled and the reply has been played. False if the time ran out."""
+        return self._inbox.wait_idle(timeout)
+
+    def close(self) -> None:
+        """Cancel everything. It does not wait; `Closed` is the last event."""
+        self._inbox.close()
+
+    def _run(self) -> None:
+        failure = None
+        try:
+            self._step(None)
+            while not self._inbox.closed:
+                self._handle(self._inbox.get(None if self._dialogue.idle else TICK, not self._jobs.behind))
+        except Exception as error:
+            log.exception("Session %s failed", self.id)
+            failure = error
+        self._inbox.close()
+        self._jobs.close()
+        self._listener(Closed(failure))
+
+    def _handle(self, item: Heard | Command | Result | None) -> None:
+        if isinstance(item, Heard):
+            for samples in self._frames.push(item.samples):
+                self._step(Frame(samples, self._detector(samples), item.at))
+            return
+        if isinstance(item, CommitAudio | ClearAudio):
+            for samples in self._frames.flush():
+                self._step(Frame(samples, 0.0, time.monotonic()))
+        self._step(item)
+
+    def _step(self, item: Frame | Command | Result | None) -> None:
+        for effect in self._dialogue.step(item, time.monotonic()):
+            if isinstance(effect, Work):
+                self._jobs.run(effect)
+            else:
+                self._listener(effect)

@@ -9,7 +9,7 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import Any, Generic, TypeVar, get_args
 
-from pydantic import Field, ValidationError
+from pydantic import ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
 
 from s2s.contracts import Arguments, LLMHandler, S2SError, STTHandler, TTSHandler, TurnHandler, VADHandler
@@ -31,6 +31,8 @@ class TelemetryArguments(Arguments):
 
 
 class AudioArguments(Arguments):
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+
     input_device: str | None = Field(None, description="The microphone: a name or number from `s2s devices`.")
     output_device: str | None = Field(None, description="The speaker: a name or number from `s2s devices`.")
     blocksize: int = Field(256, ge=32, le=8192, description="Samples exchanged with a device at a time.")

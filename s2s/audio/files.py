@@ -15,6 +15,7 @@ from s2s.audio.resample import resample
 from s2s.contracts import Audio, S2SError
 
 _CODECS = {".wav": "pcm_s16le", ".flac": "flac", ".mp3": "libmp3lame", ".ogg": "libopus", ".m4a": "aac"}
+SUFFIXES = tuple(_CODECS)
 _OPUS_RATE = 48_000
 _UNKNOWN_RIFF_SIZE = 0x7FFF_0000
 """A recorder that writes to a pipe states a size from here up."""
@@ -56,8 +57,8 @@ def _cut_off(container: av.container.InputContainer, data: bytes, seconds: float
 
 def check_audio_output(path: Path) -> None:
     """Fail now, before any work is done, if `write_audio` would fail for its path."""
-    if path.suffix.lower() not in _CODECS:
-        raise S2SError(f"Cannot write {path}: its name must end in one of {', '.join(_CODECS)}.")
+    if path.suffix.lower() not in SUFFIXES:
+        raise S2SError(f"Cannot write {path}: its name must end in one of {', '.join(SUFFIXES)}.")
     check_output(path)
 
 

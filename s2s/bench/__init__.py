@@ -1,0 +1,1 @@
+"""Measurements that users can take on their own machines."""

@@ -1,0 +1,85 @@
+"""The command line's grammar. It imports nothing heavy, so that `--help` is instant."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NoReturn
+
+from s2s.cli.terminal import complain
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        complain(f"{message}. See `{self.prog} --help`.")
+        self.exit(2)
+
+
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    settings = _Parser(prog="s2s", add_help=False, allow_abbrev=False)
+    settings.add_argument("--config", type=Path, metavar="FILE.toml", help="a settings file")
+    settings.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="SECTION.KEY=VALUE",
+        help="one setting; it overrides the file, and may be repeated",
+    )
+    parser = _Parser(
+        prog="s2s",
+        parents=[settings],
+        description="A full-duplex speech-to-speech voice agent.",
+        epilog="With no command it talks, or serves where there is no sound device.",
+    )
+    parser.set_defaults(module="start")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+
+    def command(name: str, purpose: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(
+            name, help=purpose, description=f"s2s {name}: {purpose}.", parents=[settings]
+        )
+        added.set_defaults(module=name)
+        return added
+
+    talk = command("talk", "hold a conversation, by microphone or from a recording")
+    talk.add_argument(
+        "--input", type=Path, metavar="FILE", help="a recording to hear: WAV, FLAC, MP3, Ogg or M4A"
+    )
+    talk.add_argument("--output", type=Path, metavar="FILE", help="where to save the reply to --input")
+
+    serve = command("serve", "serve the OpenAI Realtime API")
+    for key, meaning in (("host", "a loopback address"), ("port", "the port; 0 takes a free one")):
+        as_setting = f"server.{key}={{}}".format
+        serve.add_argument(
+            f"--{key}", dest="set", action="append", type=as_setting, metavar=key.upper(), help=meaning
+        )
+
+    say = command("say", "speak a text")
+    say.add_argument("text")
+    say.add_argument("--output", type=Path, metavar="FILE", help="save the speech instead of playing it")
+
+    command("devices", "list the microphones and speakers")
+    command("download", "fetch and convert the models, so that later starts need no network")
+    command("config", "print the effective settings, with their meanings")
+    command("doctor", "try every part, and name the fix for whatever fails")
+
+    bench = command("bench", "measure voice-to-voice latency on this machine")
+    bench.add_argument(
+        "recordings",
+        nargs="*",
+        type=Path,
+        help="files or folders, one turn to a file; with none, synthesised questions",
+    )
+    bench.add_argument("--turns", type=_count, metavar="N", help="use only the first N recordings")
+    bench.add_argument("--json", action="store_true", help="print the figures as JSON")
+
+    # The settings are read apart from the rest, so that they count before the command as well as after it.
+    general, rest = settings.parse_known_args(argv)
+    options = parser.parse_args(rest)
+    options.config, options.set = general.config, general.set + options.set
+    return options
+
+
+def _count(text: str) -> int:
+    if not (text.isdecimal() and int(text)):
+        raise argparse.ArgumentTypeError("give a whole number from 1 up")
+    return int(text)

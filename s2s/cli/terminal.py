@@ -1,0 +1,41 @@
+"""All that the commands print. Text from users, files and models cannot steer the terminal."""
+
+import logging
+import re
+import sys
+import time
+from collections.abc import Callable
+
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+
+def show(text: str = "", end: str = "\n") -> None:
+    """A command's result, on standard output."""
+    print(_CONTROLS.sub("", text), end=end, flush=True)
+
+
+def note(text: str) -> None:
+    """One line about the command's progress, on standard error."""
+    print(_CONTROLS.sub("", " ".join(text.splitlines())), file=sys.stderr, flush=True)
+
+
+def complain(text: str) -> None:
+    note(f"s2s: {text}")
+
+
+def progress() -> Callable[[str], None]:
+    """Notes each stage as it becomes ready."""
+    began = time.monotonic()
+    return lambda stage: note(f"{stage} ready ({time.monotonic() - began:.1f} s)")
+
+
+class _LogLines(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        for line in self.format(record).splitlines():
+            note(line)
+
+
+def start_logging() -> None:
+    logging.basicConfig(format="%(message)s", handlers=[_LogLines()])
+    for package in ("s2s", "s2s_handlers"):
+        logging.getLogger(package).setLevel(logging.INFO)

@@ -1,0 +1,88 @@
+"""What all Realtime messages share: ids, the checking of shapes, and errors."""
+
+import secrets
+from typing import Annotated, Any, TypeVar
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic_core import PydanticCustomError
+
+Json = dict[str, Any]
+
+WIRE_RATE = 24_000
+
+_CODES = {
+    "missing": "missing_required_parameter",
+    "extra_forbidden": "unknown_parameter",
+    "too_short": "empty_array",
+    "string_too_long": "string_above_max_length",
+    "unsupported": "unsupported_feature",
+}
+
+
+class Shape(BaseModel):
+    """A JSON object from a client."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, strict=True)
+
+
+S = TypeVar("S", bound=Shape)
+
+
+class ProtocolError(Exception):
+    """A client event that is refused. The session is unchanged, and the socket stays open."""
+
+    def __init__(self, code: str, message: str, param: str | None = None) -> None:
+        super().__init__(message)
+        self.code, self.param = code, param
+
+    def event(self, client_event_id: str | None = None) -> Json:
+        error = {"code": self.code, "message": str(self), "param": self.param, "event_id": client_event_id}
+        return server_event("error", error={"type": "invalid_request_error", **error})
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}_{secrets.token_hex(10)}"
+
+
+def server_event(kind: str, **fields: Any) -> Json:
+    return {"type": kind, "event_id": new_id("event"), **fields}
+
+
+def checked(shape: type[S], value: Any, *where: str) -> S:
+    """`where` is the value's place in its event, for the error's `param`."""
+    try:
+        return shape.model_validate(value)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        param = ".".join(map(str, (*where, *problem["loc"])))
+        message = f"{param}: {problem['msg'].removeprefix('Value error, ').rstrip('.')}."
+        raise ProtocolError(_CODES.get(problem["type"], "invalid_value"), message, param) from None
+
+
+def lacking(feature: str, *harmless: Any) -> BeforeValidator:
+    """Marks a field of the protocol that we do not serve: only null and the harmless values pass."""
+
+    def check(value: Any) -> Any:
+        if value is not None and value not in harmless:
+            raise PydanticCustomError("unsupported", f"this server does not support {feature}")
+        return value
+
+    return BeforeValidator(check)
+
+
+def _token_limit(value: Any) -> Any:
+    if value != "inf" and not (type(value) is int and 1 <= value <= 4096):
+        raise ValueError('give a whole number from 1 to 4096, or "inf"')
+    return value
+
+
+Ignored = Annotated[Any, Field(exclude=True)]
+"""Clients send it unasked and it changes nothing here, so it is accepted and not echoed."""
+TokenLimit = Annotated[Any, AfterValidator(_token_limit)]
+Modalities = Annotated[list[str], lacking("replies without audio", ["audio"])]
+Tools = Annotated[list[Any] | None, lacking("tools", [])]
+ToolChoice = Annotated[str | None, lacking("tools", "auto", "none")]
+
+
+def max_tokens(limit: TokenLimit) -> int | None:
+    return limit if isinstance(limit, int) else None

@@ -37,7 +37,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         added = commands.add_parser(
             name, help=purpose, description=f"s2s {name}: {purpose}.", parents=[settings]
         )
-        added.set_defaults(module=name)
+        added.set_defaults(module=name.replace(" ", "_"))
         return added
 
     talk = command("talk", "hold a conversation, by microphone or from a recording")
@@ -74,6 +74,8 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
 
     # The settings are read apart from the rest, so that they count before the command as well as after it.
     general, rest = settings.parse_known_args(argv)
+    if (two_words := " ".join(rest[:2])) in commands.choices:
+        rest[:2] = [two_words]
     options = parser.parse_args(rest)
     options.config, options.set = general.config, general.set + options.set
     return options

@@ -47,15 +47,16 @@ def _download_advice(error: BaseException) -> str:
     return _one_line(error)
 
 
-def converted(source: Path, converter: str) -> Path:
+def converted(source: Path, converter: str, revision: int = 1) -> Path:
     """What `python -m converter SOURCE TARGET` makes of a folder or file; made once, and whole or not at all.
 
-    A process of its own keeps the converter's imports and memory out of ours.
+    A process of its own keeps the converter's imports and memory out of ours. Raise `revision` when
+    the converter's output changes.
     """
     from filelock import FileLock
     from huggingface_hub.constants import HF_HOME
 
-    target = Path(HF_HOME, "s2s", f"{converter.partition('.')[2]}-{_fingerprint(source, converter)}")
+    target = Path(HF_HOME, "s2s", f"{converter.partition('.')[2]}-{revision}-{_fingerprint(source)}")
     if target.is_dir():
         return target
     try:
@@ -76,11 +77,8 @@ def converted(source: Path, converter: str) -> Path:
     return target
 
 
-def _fingerprint(source: Path, converter: str) -> str:
-    """Changes when the model's files or the converter's code do."""
-    spec = importlib.util.find_spec(converter)
-    assert spec and spec.origin
-    digest = hashlib.sha256(Path(spec.origin).read_bytes())
+def _fingerprint(source: Path) -> str:
+    digest = hashlib.sha256()
     for file in sorted(source.iterdir()) if source.is_dir() else [source]:
         if file.is_file():
             digest.update(repr((str(file), file.stat().st_size, int(file.stat().st_mtime))).encode())

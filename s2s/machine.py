@@ -5,6 +5,7 @@ import math
 import os
 import platform
 import sys
+import threading
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -14,6 +15,9 @@ Device = Literal["cpu", "cuda", "mps"]
 
 _MOST_THREADS = 8  # the models are small: more threads only wait for one another
 _CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+
+all_cores = threading.Lock()
+"""Held for each short step that uses all of `threads()`. Two such steps at once take longer than in turn."""
 
 
 @cache

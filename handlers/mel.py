@@ -1,0 +1,39 @@
+"""Whisper's view of sound, which Smart Turn shares."""
+
+from functools import cache
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from s2s.contracts import LISTENING_RATE, Audio
+
+HOP = 160
+_FFT = 400
+_TAPER = np.hanning(_FFT + 1)[:-1].astype(np.float32)
+
+
+def log_mel(audio: Audio, frames: int, bands: int = 80) -> NDArray[np.float32]:
+    """The features, shaped (1, bands, frames), of the audio followed by silence.
+
+    faster-whisper's own extractor also transforms the silence, and wakes BLAS threads that then spin.
+    """
+    padded = np.pad(np.pad(audio, (0, _FFT)), (_FFT // 2, 0), mode="reflect")
+    spectrum = np.fft.rfft(sliding_window_view(padded, _FFT)[::HOP][:frames] * _TAPER)
+    power = np.ascontiguousarray((spectrum.real**2 + spectrum.imag**2).T)
+    bins, weights, band_starts = _filters(bands)
+    mel = np.zeros((bands, frames), np.float32)
+    mel[:, : power.shape[1]] = np.add.reduceat(power[bins] * weights, band_starts)
+    level = np.log10(np.maximum(mel, 1e-10))
+    features: NDArray[np.float32] = (np.maximum(level, level.max() - 8) + 4) / 4
+    return features[None]
+
+
+@cache
+def _filters(bands: int) -> tuple[NDArray[np.intp], NDArray[np.float32], NDArray[np.intp]]:
+    """The filter bank without its zeros: each weight's bin, the weights, and where each band starts."""
+    from faster_whisper.feature_extractor import FeatureExtractor
+
+    bank = FeatureExtractor.get_mel_filters(LISTENING_RATE, _FFT, bands).astype(np.float32)
+    rows, bins = np.nonzero(bank)
+    return bins, bank[rows, bins, None], np.searchsorted(rows, np.arange(bands))

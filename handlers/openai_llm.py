@@ -1,0 +1,216 @@
+"""Replies from any server that speaks OpenAI's chat completions."""
+
+import asyncio
+import json
+import os
+import queue
+import re
+import threading
+import time
+from collections.abc import AsyncIterator, Callable, Generator, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from pydantic import Field, HttpUrl
+
+from s2s.contracts import Arguments, Chat, Message, S2SError
+
+if TYPE_CHECKING:
+    import httpx2
+
+_STEP_S = 0.02
+_KEEP_ALIVE_S = 30
+_BYTES_PER_TOKEN = 3  # on the safe side in most languages
+_CONTROL_TOKEN = re.compile(r"<(?=[|｜]|/?s>|(?:start|end)_of_turn>)|\[(?=/?INST\])")
+
+# Servers differ in how thinking is turned off, and some refuse fields that they do not know.
+_NO_THINKING: list[dict[str, Any]] = [
+    {"reasoning_effort": "none", "chat_template_kwargs": {"enable_thinking": False}},
+    {"reasoning_effort": "none"},
+    {},
+]
+
+
+class OpenAILLMArguments(Arguments):
+    base_url: str = Field(
+        "http://127.0.0.1:8080/v1",
+        pattern=r"^https?://[^\s/@]+(/\S*)?$",
+        description="The server's address, up to and including /v1.",
+    )
+    model: str = Field("default", description="The model's name on that server.")
+    api_key_env: str | None = Field(
+        None,
+        description="The variable that holds the key. Unset: LLM_API_KEY, or OPENAI_API_KEY for OpenAI itself.",
+    )
+    context: int = Field(4096, ge=256, description="Tokens of history to send, at most.")
+    max_tokens: int | None = Field(None, ge=1, description="The longest reply. Unset: the server's choice.")
+    temperature: float | None = Field(None, ge=0, le=2, description="Randomness. Unset: the server's choice.")
+    timeout: float = Field(15, gt=0, description="Seconds without a word after which a reply fails.")
+
+
+class OpenAILLMHandler:
+    """Requests run on an event loop of their own, where cancelling one closes its connection at once."""
+
+    Arguments = OpenAILLMArguments
+    remote = True
+
+    def __init__(self, arguments: OpenAILLMArguments | None = None) -> None:
+        self.arguments = arguments or OpenAILLMArguments()
+        self._thread: threading.Thread | None = None
+        self._dialect = 0
+        self._connected_until = 0.0
+
+    def download(self) -> None:
+        pass
+
+    def load(self) -> None:
+        import httpx2
+
+        if self._thread:
+            return
+        self._is_openai = httpx2.URL(self.arguments.base_url).host == "api.openai.com"
+        self._variable = self.arguments.api_key_env or (
+            "OPENAI_API_KEY" if self._is_openai else "LLM_API_KEY"
+        )
+        self._key = os.environ.get(self._variable, "").strip()
+        if not self._key and (self._is_openai or self.arguments.api_key_env):
+            raise S2SError(
+                "The LLM needs a key: set the variable that llm.api_key_env names, or OPENAI_API_KEY."
+            )
+        if not (self._key.isascii() and self._key.isprintable()):
+            raise S2SError(f"{self._variable} holds characters that cannot be part of a key.")
+        self._client = httpx2.AsyncClient(
+            base_url=self.arguments.base_url,
+            headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
+            limits=httpx2.Limits(max_connections=None, keepalive_expiry=_KEEP_ALIVE_S),
+            timeout=self.arguments.timeout,
+        )
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, name="llm-requests", daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        thread, self._thread = self._thread, None
+        if thread:
+            asyncio.run_coroutine_threadsafe(self._hang_up(), self._loop).result()
+            self._loop.call_soon_threadsafe(self._loop.stop)
+            thread.join()
+            self._loop.close()
+
+    def chat(self) -> Chat:
+        return self  # the server is sent everything each time, so sessions have no state here
+
+    def fullness(self, messages: Sequence[Message]) -> float:
+        tokens = sum(4 + len(each.content.encode(errors="replace")) / _BYTES_PER_TOKEN for each in messages)
+        return tokens / self.arguments.context
+
+    def prepare(self, messages: Sequence[Message]) -> None:
+        """Shake hands with a distant server while the user is still speaking. No words are sent."""
+        if self.arguments.base_url.startswith("https") and time.monotonic() > self._connected_until:
+            self._connected_until = time.monotonic() + _KEEP_ALIVE_S
+            asyncio.run_coroutine_threadsafe(self._connect(), self._loop)
+
+    def reply(self, messages: Sequence[Message], max_tokens: int | None = None) -> Generator[str, None, None]:
+        pieces: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+        stream = self._stream(self._body(messages, max_tokens), pieces.put)
+        request = asyncio.run_coroutine_threadsafe(stream, self._loop)
+        request.add_done_callback(lambda _: pieces.put(None))
+        try:
+            while True:
+                try:
+                    piece = pieces.get(timeout=_STEP_S)
+                except queue.Empty:
+                    piece = ""
+                if piece is None:
+                    return request.result()
+                yield piece
+        finally:
+            if request.cancel():
+                self._connected_until = 0
+
+    def _body(self, messages: Sequence[Message], max_tokens: int | None) -> dict[str, Any]:
+        # Many servers would read a control token's name in a message as the token.
+        turns = [
+            {"role": each.role, "content": _CONTROL_TOKEN.sub(r"\g<0> ", each.content)} for each in messages
+        ]
+        body = {
+            "model": self.arguments.model,
+            "messages": turns,
+            "stream": True,
+            "temperature": self.arguments.temperature,
+            "max_completion_tokens" if self._is_openai else "max_tokens": max_tokens
+            or self.arguments.max_tokens,
+        }
+        return {name: value for name, value in body.items() if value is not None}
+
+    async def _stream(self, body: dict[str, Any], emit: Callable[[str], None]) -> None:
+        import httpx2
+
+        try:
+            async with asyncio.timeout(self.arguments.timeout) as deadline:
+                response = await self._post(body)
+                try:
+                    async for piece in self._pieces(response):
+                        deadline.reschedule(self._loop.time() + self.arguments.timeout)
+                        emit(piece)
+                finally:
+                    await response.aclose()
+        except (TimeoutError, httpx2.TimeoutException):
+            raise self._failure(f"said nothing for {self.arguments.timeout:g} s (llm.timeout)") from None
+        except httpx2.ConnectError as error:
+            raise self._failure(f"cannot be reached ({error}); start it, or mend llm.base_url") from None
+        except (httpx2.HTTPError, ValueError, AttributeError) as error:
+            raise self._failure(f"sent a broken reply: {error}") from None
+
+    async def _post(self, body: dict[str, Any]) -> "httpx2.Response":
+        for dialect in range(self._dialect, len(_NO_THINKING)):
+            content = json.dumps(body | _NO_THINKING[dialect])
+            headers = {"Content-Type": "application/json"}
+            request = self._client.build_request("POST", "chat/completions", content=content, headers=headers)
+            response = await self._client.send(request, stream=True)
+            if response.is_success:
+                self._dialect = dialect
+                return response
+            await response.aread()
+            if response.status_code not in (400, 422):
+                break
+        if response.status_code == 401:  # its text may quote part of the key
+            raise self._failure(f"wants a valid key in {self._variable}")
+        raise self._failure(f"answered {response.status_code}: {response.text}")
+
+    async def _pieces(self, response: "httpx2.Response") -> AsyncIterator[str]:
+        """Only `content` is the reply: reasoning comes in other fields."""
+        import httpx2
+
+        finished = False
+        async for event in httpx2.EventSource(response):
+            if event.data == "[DONE]":
+                finished = True
+            elif event.data:
+                chunk = json.loads(event.data)
+                if chunk.get("error"):
+                    raise self._failure(f"failed: {chunk['error']}")
+                for choice in chunk.get("choices") or []:
+                    finished |= bool(choice.get("finish_reason"))
+                    if isinstance(piece := (choice.get("delta") or {}).get("content"), str) and piece:
+                        yield piece
+        if not finished:
+            raise self._failure("stopped in the middle of its reply")
+
+    async def _connect(self) -> None:
+        import httpx2
+
+        with suppress(httpx2.HTTPError):  # the reply will report it
+            await self._client.head("models")
+
+    async def _hang_up(self) -> None:
+        requests = asyncio.all_tasks() - {asyncio.current_task()}
+        for request in requests:
+            request.cancel()
+        await asyncio.gather(*requests, return_exceptions=True)
+        await self._client.aclose()
+
+    def _failure(self, what: str) -> S2SError:
+        what = what.replace(self._key, "[key]") if self._key else what
+        line = "".join(filter(str.isprintable, " ".join(what.split())))[:300]
+        return S2SError(f"The LLM server at {self._client.base_url.netloc.decode()} {line}.")

@@ -1,0 +1,70 @@
+"""One Piper voice: text to phonemes, phonemes to latent frames, frames to sound."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from s2s import machine
+from s2s.contracts import Audio
+
+from ..onnx_session import open_session
+
+if TYPE_CHECKING:
+    from piper import PiperConfig
+
+Latents = NDArray[np.float32]
+"""Shaped (frames, channels)."""
+
+_NOT_TEXT = re.compile(r"[\s\x00-\x1f\[\]\ud800-\udfff]+")  # Piper would read [[this]] as phonemes
+_PEAK = 0.8
+
+
+class Voice:
+    def __init__(self, halves: Path, config: "PiperConfig") -> None:
+        from piper import PiperVoice
+
+        self.config = config
+        self._planner = open_session(halves / "planner.onnx", machine.threads())
+        self._vocoder = open_session(halves / "vocoder.onnx", machine.threads())
+        self._piper = PiperVoice(self._planner, config)
+        self._speaker = {"sid": np.array([config.default_speaker_id])} if config.num_speakers > 1 else {}
+        # Piper scales each finished sentence to full level. A stream needs its gain beforehand.
+        self._gain = 1.0
+        sample, _ = self.plan(self.phonemes("1, 2, 3, 4, 5."), variation=0)
+        self._gain = _PEAK / float(np.abs(self.render(sample)).max())
+
+    def phonemes(self, text: str) -> list[str]:
+        sentences = self._piper.phonemize(_NOT_TEXT.sub(" ", text).strip())
+        known = self.config.phoneme_id_map
+        return [phoneme for sentence in sentences for phoneme in [*sentence, " "] if phoneme in known][:-1]
+
+    def plan(
+        self, phonemes: list[str], speed: float = 1, variation: float = 1
+    ) -> tuple[Latents, NDArray[np.int64]]:
+        """The frames that say these phonemes, and the frame at which each phoneme starts."""
+        config = self.config
+        ids = self._piper.phonemes_to_ids(phonemes)
+        scales = [
+            config.noise_scale * variation,
+            config.length_scale / speed,
+            config.noise_w_scale * variation,
+        ]
+        inputs = {
+            "input": np.array([ids]),
+            "input_lengths": np.array([len(ids)]),
+            "scales": np.array(scales, np.float32),
+        }
+        with machine.all_cores:
+            latents, durations = self._planner.run(None, inputs | self._speaker)
+        # The ids are a start mark, the phonemes and an end mark, with blanks between them.
+        last_id_before = np.linspace(1, len(ids) - 2, len(phonemes) + 1).round().astype(int)
+        return latents[0].T, durations.ravel().cumsum().astype(np.int64)[last_id_before]
+
+    def render(self, latents: Latents) -> Audio:
+        with machine.all_cores:
+            (sound,) = self._vocoder.run(None, {"latents": latents.T[None]} | self._speaker)
+        samples: Audio = np.clip(sound.ravel() * self._gain, -1, 1)
+        return samples

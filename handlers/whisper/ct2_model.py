@@ -1,0 +1,67 @@
+"""Whisper on CTranslate2, faster-whisper's engine."""
+
+import ctypes
+import sys
+from contextlib import nullcontext, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from s2s import hub, machine
+from s2s.contracts import S2SError
+
+from .model import Decoded
+
+_CUBLAS = "libcublas.so.12"  # CTranslate2's wheels are built for CUDA 12, whichever CUDA torch brought
+
+
+class CT2Model:
+    def __init__(self, folder: Path, device: str) -> None:
+        machine.share_cores()
+        if device == "cuda" and sys.platform == "linux":
+            load_cuda_libraries()
+        import ctranslate2
+
+        self._model = ctranslate2.models.Whisper(
+            str(folder), device, compute_type="int8", intra_threads=machine.threads()
+        )
+        self._view = ctranslate2.StorageView.from_array
+        self._turn = machine.all_cores if device == "cpu" else nullcontext()
+        self.bands: int = self._model.n_mels
+        self.multilingual: bool = self._model.is_multilingual
+
+    def encode(self, features: NDArray[np.float32]) -> Any:
+        with self._turn:
+            return self._model.encode(self._view(features))
+
+    def languages(self, encoded: Any) -> dict[str, float]:
+        with self._turn:
+            return {token.strip("<|>"): chance for token, chance in self._model.detect_language(encoded)[0]}
+
+    def decode(self, encoded: Any, prompt: list[int], limit: int) -> Decoded:
+        with self._turn:
+            (result,) = self._model.generate(
+                encoded,
+                [prompt],
+                beam_size=1,
+                max_length=2 * limit,  # it gives half of this to new tokens
+                return_scores=True,
+                return_no_speech_prob=True,
+            )
+        return Decoded(result.sequences_ids[0], result.scores[0], result.no_speech_prob)
+
+
+def load_cuda_libraries() -> None:
+    """Load cuBLAS from where pip put it, which the system's loader does not search."""
+    for name in ("libcublasLt.so.12", _CUBLAS):
+        if library := hub.packaged("nvidia", f"cublas/lib/{name}"):
+            with suppress(OSError):
+                ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
+    try:
+        ctypes.CDLL(_CUBLAS)
+    except OSError:
+        raise S2SError(
+            f"Whisper on CUDA needs {_CUBLAS}: run `pip install nvidia-cublas-cu12`, or set stt.device=cpu."
+        ) from None

@@ -1,0 +1,71 @@
+"""The real models, loaded once for the whole run, and speech made with them."""
+
+from contextlib import closing
+from functools import cache
+from queue import SimpleQueue
+
+import numpy as np
+import pytest
+
+from s2s.audio.resample import resample
+from s2s.contracts import LISTENING_RATE, SpeechEnd, SpeechRequest
+from s2s_handlers.local_llm import LocalLLMArguments, LocalLLMHandler
+from s2s_handlers.piper import PiperTTSHandler
+from s2s_handlers.silero import SileroVADHandler
+from s2s_handlers.whisper import WhisperSTTArguments, WhisperSTTHandler
+
+
+def loaded(handler):
+    with closing(handler):
+        handler.load()
+        yield handler
+
+
+@pytest.fixture(scope="session")
+def vad():
+    yield from loaded(SileroVADHandler())
+
+
+@pytest.fixture(scope="session")
+def stt():
+    yield from loaded(WhisperSTTHandler(WhisperSTTArguments(device="cpu")))
+
+
+@pytest.fixture(scope="session")
+def llm():
+    arguments = LocalLLMArguments(model="HuggingFaceTB/SmolLM2-135M-Instruct", device="cpu", temperature=0)
+    yield from loaded(LocalLLMHandler(arguments))
+
+
+@pytest.fixture(scope="session")
+def tts():
+    yield from loaded(PiperTTSHandler())
+
+
+@pytest.fixture(scope="session")
+def speech(tts):
+    """`speech(text, rate=16000)`: the text, spoken, with no silence before it and little after."""
+
+    @cache
+    def speak(text):
+        items, chunks = SimpleQueue(), []
+        utterance = tts.speak(SpeechRequest(), items.put)
+        utterance.write(text)
+        utterance.finish()
+        while not isinstance(item := items.get(timeout=60), SpeechEnd):
+            chunks.append(item.samples)
+        assert item.error is None
+        return np.concatenate(chunks)
+
+    return lambda text, rate=LISTENING_RATE: resample(speak(text), tts.sample_rate, rate).copy()
+
+
+@pytest.fixture(scope="session")
+def words(stt):
+    """`words(audio, rate=16000)`: what is said in the audio, in lower case and without punctuation."""
+
+    def hear(audio, rate=LISTENING_RATE):
+        text = stt.transcribe(resample(audio, rate, LISTENING_RATE)).text.lower()
+        return " ".join("".join(c if c.isalnum() or c == "'" else " " for c in text).split())
+
+    return hear

@@ -1,4 +1,4 @@
-"""Scripted handlers. Speech is a tone whose level names its words, so a test can say anything without a model."""
+"""Scripted handlers. Speech is a tone whose level names its words, so that a test needs no model."""
 
 import queue
 import re

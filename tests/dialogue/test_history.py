@@ -1,0 +1,44 @@
+from itertools import pairwise
+
+import pytest
+
+from s2s.contracts import Message
+from s2s.dialogue.commands import AddMessage, CreateReply
+from s2s.dialogue.history import MAX_ITEMS, History, Item
+from s2s.dialogue.work import Prepare
+from tests.dialogue.simulation import Simulation
+
+
+@pytest.mark.parametrize(
+    ("text", "characters", "kept"),
+    [("one two three", 5, "one two"), ("one two three", 4, "one"), ("今天很冷记得穿外套", 3, "今天很")],
+)
+def test_a_cut_keeps_whole_words_where_a_script_has_them(text, characters, kept):
+    item = Item("a", "assistant", text, marks=[(1.0, characters), (2.0, len(text))])
+    item.truncate(0.9)
+    assert item.kept == kept
+
+
+def test_trimming_is_rare_and_happens_before_the_llm_is_asked():
+    call = Simulation("Yes.", room=1000).send(AddMessage(Message("system", "Stay.")))
+    for turn in range(100):
+        call.send(AddMessage(Message("user", f"Question number {turn}.")), CreateReply()).wait(0.6)
+        assert call.llm.requests[-1] == call.all(Prepare)[-2].messages
+    requests = call.llm.requests
+    assert max(map(call.llm.fullness, requests)) < 0.8
+    assert 3 <= sum(later[: len(earlier)] != earlier for earlier, later in pairwise(requests)) <= 5
+    assert all(request[0].content == "Be brief. Stay." and request[1].role == "user" for request in requests)
+
+
+def test_the_newest_question_survives_however_long_it_is():
+    call = Simulation(room=100).say("Hello.").pause(3)
+    assert call.send(AddMessage(Message("user", "x" * 500)), CreateReply()).wait(3).prompt == ["x" * 500]
+    assert call.say("Again.").pause(1).prompt == ["Again."]
+
+
+def test_items_without_words_do_not_pile_up():
+    history = History(lambda messages: 0)
+    for number in range(MAX_ITEMS + 1):
+        history.append(Item(str(number), "assistant"))
+    assert history.get("0") is None
+    assert history.get(str(MAX_ITEMS))

@@ -1,0 +1,100 @@
+import pytest
+
+from s2s.contracts import Message
+from s2s.dialogue.commands import AddMessage, Configure
+from s2s.dialogue.events import (
+    Event,
+    ReplyAudio,
+    ReplyEnded,
+    ReplyStarted,
+    SpeechStarted,
+    Transcribed,
+    TurnReport,
+)
+from s2s.dialogue.settings import Options, SpeculativeTurns
+from s2s.dialogue.work import Answer, Cancel, Prepare, Release, Transcribe
+from tests.dialogue.simulation import Simulation
+
+
+def echo(messages):
+    return f"You said {messages[-1].content}"
+
+
+def test_guessing_hides_the_models_behind_the_wait():
+    guessed, plain = (
+        Simulation(speculation=SpeculativeTurns(enable=enable)).say("Book a table").pause(3)
+        for enable in (True, False)
+    )
+    assert [call.all(Answer)[0].speech.held for call in (guessed, plain)] == [True, False]
+    assert guessed.all(Release) == [Release(guessed.all(Answer)[0].job)]
+    assert plain.times(ReplyAudio)[0] - guessed.times(ReplyAudio)[0] >= plain.llm_delay
+
+
+def test_a_discarded_guess_leaves_no_trace_but_is_counted():
+    call = Simulation(echo).say("Order a pizza").pause(0.5)
+    assert call.prompt == ["Order a pizza"]
+    assert [type(event) for event in call.all(Event)] == [SpeechStarted]
+    call.say("no, a salad.").pause(4)
+    assert Cancel(call.all(Answer)[0].job) in call.all(Cancel)
+    assert [heard.text for heard in call.all(Transcribed)] == ["Order a pizza no, a salad."]
+    (report,) = call.all(TurnReport)
+    assert (report.discarded_guesses, report.discarded_tokens) == (1, 5)
+    call.say("Thanks.").pause(1)
+    assert call.prompt == ["Order a pizza no, a salad.", "You said Order a pizza no, a salad.", "Thanks."]
+
+
+def test_a_guess_that_arrives_seconds_late_is_never_spoken():
+    call = Simulation(echo)
+    call.llm_delay = 5
+    call.say("Uh").pause(1)
+    call.llm_delay = 0.1
+    call.say("book a haircut.").pause(8).say("Thanks.").pause(3)
+    assert [reply.text for reply in call.all(ReplyEnded)] == [
+        "You said Uh book a haircut.",
+        "You said Thanks.",
+    ]
+    assert len({audio.samples[0] for audio in call.all(ReplyAudio)}) == 2
+
+
+def test_the_user_may_go_on_for_as_long_as_there_is_nothing_to_play():
+    call = Simulation()
+    call.llm_delay = 0.4
+    call.say("Book a table.").pause(0.5).say("By the window.").pause(4)
+    assert len(call.all(Transcribed)) == len(call.all(ReplyStarted)) == 1
+
+
+def test_a_remote_llm_is_not_asked_about_an_unfinished_sentence():
+    call = Simulation(remote=True).say("I would like the").pause(1).say("red one.").pause(3)
+    assert len(call.llm.requests) == 1
+
+
+def test_a_remote_llm_is_guessed_at_most_twice_a_turn():
+    call = Simulation(remote=True)
+    for part in "ABCDE":
+        call.say(f"Part {part}{part}.").pause(0.26)
+    call.pause(3)
+    assert [answer.speech.held for answer in call.all(Answer)] == [True, True, False]
+    assert call.say("Next.").pause(1).all(Answer)[-1].speech.held
+
+
+@pytest.mark.parametrize(
+    "command",
+    [Configure(Options(instructions="Speak French.")), AddMessage(Message("system", "Speak French."))],
+)
+def test_a_change_during_the_pause_reaches_the_reply(command):
+    call = (
+        Simulation(lambda messages: messages[0].content).say("Hello there").pause(0.5).send(command).pause(3)
+    )
+    (reply,) = call.all(ReplyEnded)
+    assert reply.text.endswith("Speak French.")
+
+
+def test_a_local_llm_reads_the_words_while_they_are_spoken():
+    local, remote = (
+        Simulation(remote=remote).say("Tell me", 1.5).say("more", 1.5) for remote in (False, True)
+    )
+    assert local.all(Prepare)[-1].messages == [
+        Message("system", "Be brief."),
+        Message("user", "Tell me more"),
+    ]
+    assert not remote.all(Transcribe)

@@ -1,0 +1,215 @@
+import threading
+from functools import partial
+
+import pytest
+from openai import OpenAI
+from websockets.exceptions import ConnectionClosed
+
+from tests import fakes
+from tests.fakes import FakeLLM, FakeTTS, fake_handlers
+from tests.server.serving import calling, serving
+
+speech, silence = partial(fakes.speech, rate=24_000), partial(fakes.silence, rate=24_000)
+
+COUNT = "one two three four five six seven eight nine ten eleven twelve " * 5
+RESPONSE = [
+    "response.created",
+    "response.output_item.added",
+    "conversation.item.added",
+    "response.content_part.added",
+    "response.output_audio.done",
+    "response.output_audio_transcript.done",
+    "response.content_part.done",
+    "conversation.item.done",
+    "response.output_item.done",
+    "response.done",
+]
+COMMITTED = [
+    "input_audio_buffer.committed",
+    "conversation.item.added",
+    "conversation.item.done",
+    "conversation.item.input_audio_transcription.completed",
+]
+
+
+def answer(messages):
+    return COUNT if messages[-1].content == "Count." else f"You said {messages[-1].content}"
+
+
+@pytest.fixture(scope="module")
+def llm():
+    return FakeLLM(answer)
+
+
+@pytest.fixture(scope="module")
+def address(llm):
+    with serving(fake_handlers(llm=llm, tts=FakeTTS(word_seconds=0.1))) as address:
+        yield address
+
+
+@pytest.fixture
+def caller(address):
+    with calling(address) as caller:
+        assert caller.until("session.created") is caller.events[0]
+        caller.listen_with(transcription={"model": "whisper-1"})
+        caller.events.clear()
+        yield caller
+
+
+def outline(events):
+    return [event["type"] for event in events if not event["type"].endswith(".delta")]
+
+
+def said(done):
+    return done["response"]["output"][0]["content"][0]["transcript"]
+
+
+def start_counting(caller):
+    caller.type("Count.")
+    caller.send("response.create")
+    return caller.until("response.output_audio.delta")
+
+
+def test_a_spoken_turn(caller):
+    caller.speak(silence(1), speech("Hello there."), silence(2))
+    done = caller.until("response.done")
+    detected = ["input_audio_buffer.speech_started", "input_audio_buffer.speech_stopped"]
+    assert outline(caller.events) == detected + COMMITTED + RESPONSE
+    started, stopped, committed, added, _, transcribed = caller.events[:6]
+    assert {event["item_id"] for event in (started, stopped, committed, transcribed)} == {added["item"]["id"]}
+    assert started["audio_start_ms"] <= 1000 < 1600 <= stopped["audio_end_ms"]
+    assert transcribed["transcript"] == "Hello there."
+    assert caller.all("conversation.item.added")[1]["previous_item_id"] == added["item"]["id"]
+    deltas = "".join(event["delta"] for event in caller.all("response.output_audio_transcript.delta"))
+    assert (done["response"]["status"], said(done), deltas) == ("completed", *["You said Hello there."] * 2)
+    assert len(caller.audio()) == 4 * 2400
+
+
+def test_a_typed_turn_keeps_the_clients_id_and_metadata(caller, llm):
+    caller.type("Good day.", id="mine")
+    caller.send("response.create", response={"metadata": {"turn": "1"}, "instructions": "Whisper."})
+    done = caller.until("response.done")
+    assert outline(caller.events) == ["conversation.item.added", "conversation.item.done", *RESPONSE]
+    assert caller.events[0]["item"]["id"] == "mine"
+    assert caller.events[2]["response"]["metadata"] == done["response"]["metadata"] == {"turn": "1"}
+    assert [message.content for message in llm.requests[-1]] == ["Whisper.", "Good day."]
+
+
+def test_items_may_be_chained_without_waiting(caller):
+    for previous, item_id in [("root", "a"), ("a", "b"), ("b", "c")]:
+        item = {
+            "id": item_id,
+            "type": "message",
+            "role": "user",
+            "content": [{"type": "input_text", "text": "x"}],
+        }
+        caller.send("conversation.item.create", item=item, previous_item_id=previous)
+    assert [caller.until("conversation.item.done")["previous_item_id"] for _ in "abc"] == [None, "a", "b"]
+
+
+def test_a_manual_turn_waits_for_its_commit_and_its_request(caller):
+    caller.listen_with(turn_detection=None)
+    caller.speak(speech("Forget this."))
+    caller.send("input_audio_buffer.clear")
+    caller.speak(speech("Hello there."), silence(2))
+    caller.send("input_audio_buffer.commit")
+    caller.send("response.create")
+    assert said(caller.until("response.done")) == "You said Hello there."
+    kinds = outline(caller.events)
+    assert kinds[:5] == ["session.updated", "input_audio_buffer.cleared", *COMMITTED[:3]]
+    assert [kind for kind in kinds[5:] if kind != COMMITTED[3]] == RESPONSE
+
+
+def test_an_explicit_silence_is_waited_for(caller):
+    caller.listen_with(turn_detection={"type": "server_vad", "silence_duration_ms": 2000})
+    caller.speak(speech("Hello there.", 1.0), silence(3))
+    assert caller.until("input_audio_buffer.speech_stopped")["audio_end_ms"] == pytest.approx(3000, abs=100)
+
+
+def test_a_cancel_closes_the_response_and_nothing_follows(caller):
+    start_counting(caller)
+    caller.send("response.cancel")
+    response = caller.until("response.done")["response"]
+    assert response["status_details"] == {"type": "cancelled", "reason": "client_cancelled"}
+    assert response["output"][0]["status"] == "incomplete"
+    assert outline(caller.events)[2:] == RESPONSE
+    caller.send("input_audio_buffer.clear")
+    caller.until("input_audio_buffer.cleared")
+    assert caller.events[-2]["type"] == "response.done"
+
+
+def test_speech_interrupts_and_a_truncate_decides_the_history(caller, llm):
+    first = start_counting(caller)
+    while len(caller.audio()) < 0.6 * 24_000:
+        caller.until("response.output_audio.delta")
+    caller.speak(speech("Stop now."))
+    assert caller.until("response.done")["response"]["status_details"]["reason"] == "turn_detected"
+    assert outline(caller.events)[-7] == "input_audio_buffer.speech_started"
+    caller.send("conversation.item.truncate", item_id=first["item_id"], content_index=0, audio_end_ms=300)
+    assert caller.until("conversation.item.truncated")["audio_end_ms"] == 300
+    caller.speak(silence(2))
+    assert said(caller.until("response.done")) == "You said Stop now."
+    assert llm.requests[-1][-2].content.split() == ["one", "two", "three"]
+
+
+def test_a_truncate_past_the_end_is_clamped(caller):
+    caller.type("Hi.")
+    caller.send("response.create")
+    item_id = caller.until("response.done")["response"]["output"][0]["id"]
+    caller.send("conversation.item.truncate", item_id=item_id, content_index=0, audio_end_ms=385)
+    assert caller.until("conversation.item.truncated")["audio_end_ms"] == 300
+
+
+def test_refusals_carry_the_hosted_codes_and_leave_the_socket_open(caller):
+    def refused(kind, **fields):
+        caller.send(kind, event_id="mine", **fields)
+        error = caller.until("error")["error"]
+        assert error["event_id"] == "mine"
+        return error["code"]
+
+    truncate = partial(refused, "conversation.item.truncate", content_index=0, audio_end_ms=0)
+    assert refused("response.cancel") == "response_cancel_not_active"
+    assert refused("input_audio_buffer.commit") == "input_audio_buffer_commit_empty"
+    caller.type("Hi.", id="typed")
+    item = caller.until("conversation.item.done")["item"]
+    assert refused("conversation.item.create", item=item) == "item_create_duplicate_item_id"
+    assert truncate(item_id="absent") == "item_truncate_invalid_item_id"
+    assert truncate(item_id="typed") == "unsupported_content_type"
+    start_counting(caller)
+    assert refused("response.create") == "conversation_already_has_active_response"
+    assert refused("response.cancel", response_id="other") == "response_cancel_not_found"
+
+
+def test_a_client_that_drops_mid_reply_frees_its_session(address):
+    def sessions():
+        return {thread for thread in threading.enumerate() if thread.name.startswith("session-")}
+
+    others = sessions()
+    with calling(address) as caller:
+        start_counting(caller)
+        [mine] = sessions() - others
+        caller.socket.close_socket()
+    mine.join(10)
+    assert not mine.is_alive()
+
+
+def test_a_browsers_subprotocol_is_selected(address):
+    with calling(address, subprotocols=["openai-insecure-api-key.x", "realtime"]) as caller:
+        assert caller.socket.subprotocol == "realtime"
+
+
+def test_a_beta_client_is_told_so(address):
+    with calling(address, additional_headers={"OpenAI-Beta": "realtime=v1"}) as caller:
+        assert caller.until("error")["error"]["code"] == "beta_api_shape_disabled"
+        with pytest.raises(ConnectionClosed, match="4000"):
+            caller.until("session.created")
+
+
+def test_the_openai_package_holds_a_turn(address):
+    client = OpenAI(api_key="unused", base_url=f"http://{address}/v1")
+    with client.realtime.connect(model="gpt-realtime") as connection:
+        content = [{"type": "input_text", "text": "Hi."}]
+        connection.conversation.item.create(item={"type": "message", "role": "user", "content": content})
+        connection.response.create()
+        done = next(event for event in connection if event.type in ("response.done", "error"))
+    assert done.response.output[0].content[0].transcript == "You said Hi."

@@ -177,9 +177,13 @@ def _override(values: Values, override: str) -> None:
 def _check(section: str, arguments_class: type[Arguments], given: Mapping[str, Any]) -> Arguments:
     values = {key: _read_as(arguments_class, key, value) for key, value in given.items()}
     try:
-        return arguments_class(**values)
+        arguments = arguments_class(**values)
     except ValidationError as error:
         raise S2SError(_wrong_value(section, arguments_class, error.errors()[0])) from None
+    for key, value in values.items():
+        if isinstance(value, bool) and not isinstance(getattr(arguments, key), bool):
+            raise S2SError(f"{section}.{key} is wrong: it should be a number, not true or false.")
+    return arguments
 
 
 def _read_as(arguments_class: type[Arguments], key: str, value: Any) -> Any:

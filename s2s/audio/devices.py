@@ -36,6 +36,8 @@ def portaudio() -> Any:
     except OSError as error:
         fix = "`sudo apt install libportaudio2` or `sudo dnf install portaudio`"
         raise NoSound(f"PortAudio is not installed. Install it with {fix}.") from error
+    except Exception as error:  # its own error class is lost with the failed import
+        raise NoSound(f"{error}. Check that the system's sound server is running.") from error
     return sounddevice
 
 

@@ -22,13 +22,11 @@ def main() -> NoReturn:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
-        status = run(sys.argv[1:])
+        sys.exit(run(sys.argv[1:]))
     except KeyboardInterrupt:
-        status = _INTERRUPTED
+        os._exit(_INTERRUPTED)  # the interpreter's own exit hangs or aborts while a model is in a call
     except BrokenPipeError:
-        status = 1
-    # Output is flushed as it is written. The interpreter's own exit would wait for a model's call to return.
-    os._exit(status)
+        os._exit(1)
 
 
 def run(argv: Sequence[str]) -> int:

@@ -1,7 +1,6 @@
 """`s2s bench`."""
 
 import json
-import logging
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -11,7 +10,7 @@ from s2s.audio.files import SUFFIXES, read_audio
 from s2s.audio.resample import resample
 from s2s.audio.speech import synthesise
 from s2s.bench.turns import Trial, chart, measure, milliseconds, summary
-from s2s.cli.terminal import note, progress, show
+from s2s.cli.terminal import note, progress, show, stop_logging_turns
 from s2s.config import Settings
 from s2s.contracts import LISTENING_RATE, S2SError
 from s2s.runtime.runtime import Runtime
@@ -28,7 +27,7 @@ _QUESTIONS = (
 def run(options: Namespace, settings: Settings) -> None:
     paths = list(_files(options.recordings))[: options.turns]
     recordings = {str(path): read_audio(path, LISTENING_RATE) for path in paths}
-    logging.getLogger("s2s.runtime.telemetry").setLevel(logging.WARNING)
+    stop_logging_turns()
     trials: list[Trial] = []
     with closing(Runtime.from_settings(settings)) as runtime:
         runtime.load(progress())

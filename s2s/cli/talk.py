@@ -1,14 +1,14 @@
 """`s2s talk`."""
 
-import logging
 from argparse import Namespace
+from collections.abc import Callable
 from pathlib import Path
 
 from s2s.audio.files import check_audio_output, read_audio, write_audio
 from s2s.audio.local import LocalAudioStreamer
 from s2s.audio.recording import RecordingStreamer
 from s2s.bench.turns import STAGES, milliseconds
-from s2s.cli.terminal import complain, note, progress, show
+from s2s.cli.terminal import complain, note, progress, show, stop_logging_turns
 from s2s.config import Settings
 from s2s.contracts import LISTENING_RATE, AudioStreamer, S2SError
 from s2s.dialogue.events import Event, ReplyEnded, ReplyStarted, ReplyText, Transcribed, TurnReport
@@ -27,7 +27,7 @@ def run(options: Namespace, settings: Settings) -> None:
 def by_microphone(settings: Settings) -> None:
     streamer = LocalAudioStreamer(**settings.audio.model_dump())
     streamer.check()
-    pipeline = _loaded(settings, streamer, _Transcript())
+    pipeline = _loaded(settings, streamer, _Transcript(complain))
     note("Listening. Wear headphones, or the agent will hear itself. Ctrl-C ends the conversation.")
     pipeline.run()
 
@@ -37,10 +37,11 @@ def from_recording(question: Path, answer: Path, settings: Settings) -> None:
     check_audio_output(answer)
     if answer.exists() and answer.samefile(question):
         raise S2SError(f"The reply would replace the recording {question}. Give --output another name.")
-    transcript = _Transcript()
+    failures: list[str] = []
+    transcript = _Transcript(failures.append)
     _loaded(settings, streamer, transcript).run()
-    if transcript.failed:
-        raise S2SError(f"{answer} was not written, because the turn failed.")
+    if failures:
+        raise S2SError(failures[0])
     if not len(streamer.replies):
         raise S2SError(
             "The reply had nothing to say aloud." if transcript.heard else f"{question} holds no speech."
@@ -49,7 +50,7 @@ def from_recording(question: Path, answer: Path, settings: Settings) -> None:
 
 
 def _loaded(settings: Settings, streamer: AudioStreamer, transcript: "_Transcript") -> SpeechToSpeechPipeline:
-    logging.getLogger("s2s.runtime.telemetry").setLevel(logging.WARNING)  # the transcript shows the timings
+    stop_logging_turns()
     pipeline = SpeechToSpeechPipeline(audio_streamer=streamer, settings=settings, on_event=transcript)
     pipeline.load(progress())
     return pipeline
@@ -58,8 +59,9 @@ def _loaded(settings: Settings, streamer: AudioStreamer, transcript: "_Transcrip
 class _Transcript:
     """Prints the conversation as it happens."""
 
-    def __init__(self) -> None:
-        self.heard = self.failed = False
+    def __init__(self, fail: Callable[[str], None]) -> None:
+        self.heard = False
+        self._fail = fail
 
     def __call__(self, event: Event) -> None:
         match event:
@@ -82,7 +84,3 @@ class _Transcript:
                 )
                 gaps = f"; {event.underruns} underruns" if event.underruns else ""
                 show(f"       {milliseconds(latency)} ms to first sound ({stages}){gaps}")
-
-    def _fail(self, error: str) -> None:
-        self.failed = True
-        complain(error)

@@ -39,3 +39,8 @@ def start_logging() -> None:
     logging.basicConfig(format="%(message)s", handlers=[_LogLines()])
     for package in ("s2s", "s2s_handlers"):
         logging.getLogger(package).setLevel(logging.INFO)
+
+
+def stop_logging_turns() -> None:
+    """For a command that shows each turn's timings and failures itself."""
+    logging.getLogger("s2s.runtime").setLevel(logging.ERROR)

@@ -1,14 +1,14 @@
 """What all Realtime messages share: ids, the checking of shapes, and errors."""
 
 import secrets
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Final, TypeVar
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import PydanticCustomError
 
 Json = dict[str, Any]
 
-WIRE_RATE = 24_000
+WIRE_RATE: Final = 24_000
 
 _CODES = {
     "missing": "missing_required_parameter",

@@ -1,0 +1,75 @@
+"""Ctrl-C at any point ends the real process. The handlers that hang here would take ten minutes."""
+
+import signal
+import subprocess
+import sys
+from contextlib import closing
+
+import pytest
+
+from s2s.audio.files import read_audio
+from s2s.audio.pcm import to_pcm16
+from s2s.config import ServerArguments
+from s2s.server.listener import Listener
+from tests.audio.pulse import null_devices
+from tests.cli.plugin import FAKE_MODELS, QUESTION
+from tests.server.serving import calling
+
+
+def read_until(process, text):
+    printed = ""
+    while text not in printed:
+        character = process.stdout.read(1)
+        assert character, printed
+        printed += character
+    return printed
+
+
+def assert_ends(process, number=signal.SIGINT):
+    process.send_signal(number)
+    assert process.wait(10) == 130
+    assert "Traceback" not in process.stdout.read()
+
+
+@pytest.mark.parametrize("stage", ["stt.hang=loading", "stt.hang=working", "llm.hang=working"])
+def test_talk_ends_while_a_model_is_stuck(s2s, question, tmp_path, stage):
+    process = s2s.start("talk", "--input", question, "--output", "answer.wav", "--set", stage, *FAKE_MODELS)
+    read_until(process, "hanging")
+    assert_ends(process)
+    assert list(tmp_path.iterdir()) == [question]
+
+
+@pytest.mark.parametrize("spoken_to", [False, True], ids=["before any audio", "during playback"])
+def test_a_microphone_conversation_ends_and_releases_its_devices(s2s, question, spoken_to):
+    with null_devices() as environment:
+        process = s2s.start(*FAKE_MODELS, environment=environment)
+        read_until(process, "headphones")
+        if spoken_to:
+            while not subprocess.check_output(["pactl", "list", "short", "source-outputs"], env=environment):
+                assert process.poll() is None
+            play = ["pacat", "--device=room", "--rate=16000", "--channels=1", "--latency-msec=100"]
+            subprocess.run(play, input=to_pcm16(read_audio(question, 16_000)), env=environment, check=True)
+            assert QUESTION in read_until(process, "Agent: It")
+        assert_ends(process)
+        assert not subprocess.check_output(["pactl", "list", "short", "sink-inputs"], env=environment)
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_the_server_ends_in_mid_reply_and_releases_its_port(s2s, number):
+    process = s2s.start("serve", "--port", "0", *FAKE_MODELS)
+    read_until(process, "ws://")
+    address = read_until(process, "/").rstrip("/")
+    with calling(address) as caller:
+        caller.type("Hello.")
+        caller.send("response.create")
+        caller.until("response.output_audio.delta")
+        assert_ends(process, number)
+    with closing(Listener(ServerArguments(port=int(address.split(":")[1])))) as again:
+        assert again.address == address
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only ALSA's devices can be hidden")
+def test_with_no_sound_device_the_bare_command_says_so_and_serves(s2s):
+    process = s2s.start("--set=server.port=0", *FAKE_MODELS)
+    assert "Starting the server instead" in read_until(process, "Listening on ws://127.0.0.1:")
+    assert_ends(process)

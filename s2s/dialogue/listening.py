@@ -1,16 +1,15 @@
-"""The user's side of the conversation: quiet, speaking or pausing. Audio time is counted in samples."""
+"""The user's side of the conversation: quiet, speaking or pausing."""
 
 from collections import deque
 
 from s2s.contracts import LISTENING_RATE, VAD_FRAME
+from s2s.dialogue.activity import Activity
 from s2s.dialogue.events import SpeechStarted, SpeechStopped
 from s2s.dialogue.settings import Options, Rules
 from s2s.dialogue.timing import Prompting
 from s2s.dialogue.turn import Turn
 from s2s.dialogue.work import Frame, Outbox
 
-STILL_SPEECH = 0.7
-"""Once a sound counts as speech, it does so down to this share of the threshold."""
 LEAST_COMMIT = 0.1
 
 
@@ -24,24 +23,21 @@ class Listening:
         self._rules = rules
         self._recent: deque[Frame] = deque()
         self._announced = False
-        self._position = self._recent_samples = self._sounding = self._quiet = 0
+        self._activity = Activity()
+        self._position = self._recent_samples = 0
 
     @property
     def silence(self) -> float:
         """Seconds since the last speech; none while a sound may yet turn out to be speech."""
-        return 0.0 if self._sounding else self._quiet / LISTENING_RATE
+        return 0.0 if self._activity.sounding else self._activity.quiet / LISTENING_RATE
 
     def hear(self, frame: Frame, options: Options, over_reply: bool, now: float) -> bool:
         """Returns whether the user has just begun to speak."""
         taking = self._rules.turn_taking
         threshold = taking.threshold if options.threshold is None else options.threshold
-        size = len(frame.samples)
-        sounds = frame.chance >= threshold * (STILL_SPEECH if self._sounding else 1)
-        self._sounding = self._sounding + size if sounds else 0
-        needed = taking.min_interruption if over_reply and not self.turn else taking.min_speech
-        speech = self._sounding >= needed * LISTENING_RATE
-        self._quiet = 0 if speech else self._quiet + size
-        self._position += size
+        least = taking.min_interruption if over_reply and not self.turn else taking.min_speech
+        speech = self._activity.hear(frame, threshold, least)
+        self._position += len(frame.samples)
         self.heard_at = now
         self._remember(frame, taking.pre_roll if options.pre_roll is None else options.pre_roll)
 
@@ -49,7 +45,9 @@ class Listening:
         if self.turn:
             if speech or manual:
                 self.turn.resume()
-                self.turn.prompting.ended = frame.at
+                self.turn.prompting.ended = frame.at - (
+                    0 if manual else self._activity.quiet / LISTENING_RATE
+                )
             self.turn.add(frame, now)
             if speech and self._rules.reads_ahead:
                 self.turn.glance(now)
@@ -70,7 +68,7 @@ class Listening:
         if turn is None or (turn.seconds < LEAST_COMMIT and not self._announced):
             return None
         turn.pause(now)
-        self._reset(self._quiet if keep_silence else 0)
+        self._reset(self._activity.quiet if keep_silence else 0)
         return turn
 
     def clear(self) -> None:
@@ -92,7 +90,7 @@ class Listening:
     def _remember(self, frame: Frame, pre_roll: float) -> None:
         self._recent.append(frame)
         self._recent_samples += len(frame.samples)
-        wanted = max(pre_roll, LEAST_COMMIT) * LISTENING_RATE + (0 if self.turn else self._sounding)
+        wanted = max(pre_roll, LEAST_COMMIT) * LISTENING_RATE + (0 if self.turn else self._activity.sounding)
         self._forget(wanted + VAD_FRAME)
 
     def _reset(self, keep: int) -> None:
@@ -100,7 +98,7 @@ class Listening:
         if self.turn and self._announced:
             self._out.put(SpeechStopped(self.turn.id, self._position / LISTENING_RATE))
         self.turn, self._announced = None, False
-        self._sounding = 0
+        self._activity.sounding = 0
         self._forget(keep)
 
     def _forget(self, keep: float) -> None:

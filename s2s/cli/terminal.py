@@ -42,5 +42,6 @@ def start_logging() -> None:
 
 
 def stop_logging_turns() -> None:
-    """For a command that shows each turn's timings and failures itself."""
-    logging.getLogger("s2s.runtime").setLevel(logging.ERROR)
+    """For a command that shows each turn's timings and failures itself. Tracebacks are still logged."""
+    logging.getLogger("s2s.runtime.telemetry").setLevel(logging.WARNING)
+    logging.getLogger("s2s.runtime.jobs").addFilter(lambda record: bool(record.exc_info))

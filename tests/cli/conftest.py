@@ -17,7 +17,7 @@ class Command:
         self._folder, self._cleanup = folder, cleanup
         self._own = {"PYTHONPATH": plugin.install(site)}
         self._no_devices = site / "alsa.conf"
-        self._no_devices.write_text("pcm.null { type null }\n")
+        self._no_devices.write_text("pcm.default { type hw card 99 }\n")
 
     def start(self, *arguments, environment=None, stderr=subprocess.STDOUT):
         environment = (environment or os.environ | {"ALSA_CONFIG_PATH": str(self._no_devices)}) | self._own

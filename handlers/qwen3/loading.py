@@ -1,0 +1,64 @@
+"""From a checkpoint's folder to a warm engine on the best path that this device passes."""
+
+import gc
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from .config import Config
+from .engine import Engine
+from .model import Model
+from .policy import Shapes, shapes_for
+from .rehearsal import check_against_plain, real_time_streams
+from .runners import GraphRunner, PlainRunner
+from .scheduler import Device
+from .sizing import FEWEST_SLOTS, Card, default_dtype, default_slots
+
+log = logging.getLogger(__name__)
+
+
+def current_card() -> Card:
+    return Card(torch.cuda.mem_get_info()[0], torch.cuda.get_device_capability())
+
+
+def fast_runner(model: Model, shapes: Shapes) -> Device:
+    from .kernels import FastOps  # needs Triton, which only the CUDA builds of torch bring
+
+    return GraphRunner(model, shapes, FastOps(overlap=current_card().capability >= (9, 0)))
+
+
+def checked_runner(model: Model, shapes: Shapes) -> Device:
+    log.info("Preparing Qwen3-TTS for this GPU; the first time, that takes a few minutes")
+    try:
+        runner = fast_runner(model, shapes)
+        check_against_plain(model, runner)
+    except Exception as error:
+        log.warning("Qwen3-TTS uses its plain, slower path, because the fast one failed: %s", error)
+        return PlainRunner(model, shapes)
+    return runner
+
+
+def start_engine(
+    folder: Path,
+    config: Config,
+    card: Card | None,
+    dtype: str | None,
+    slots: int | None,
+    chunks: Sequence[int],
+) -> Engine:
+    """Without a card it runs on the CPU. `dtype` and `slots` follow the card unless they are given."""
+    precision: torch.dtype = getattr(torch, dtype or default_dtype(card))
+    weight_bytes = sum(file.stat().st_size for file in folder.glob("*.safetensors")) * precision.itemsize // 2
+    capacity = slots or default_slots(card, config, weight_bytes, precision.itemsize)
+    model = Model.load(folder, config, torch.device("cuda" if card else "cpu"), precision, capacity)
+    shapes = shapes_for(capacity, chunks)
+    if not card:
+        return Engine(PlainRunner(model, shapes), capacity)
+    runner = checked_runner(model, shapes)
+    capacity = slots or max(FEWEST_SLOTS, real_time_streams(model, runner))
+    torch.cuda.empty_cache()
+    gc.collect()
+    gc.freeze()  # a full collection of what torch has imported outlasts a chunk of audio
+    return Engine(runner, capacity)

@@ -1,0 +1,37 @@
+"""Defaults that fit the card, with room left for Whisper and the LLM."""
+
+from dataclasses import dataclass
+
+from .config import CONTEXT, Config
+
+GB = 1 << 30
+FEWEST_SLOTS = 2
+"""A reply, and a guess at the next."""
+_MOST_SLOTS = 64
+_CPU_SLOTS = 4
+_SHARE_FOR_SLOTS = 0.25
+
+
+@dataclass(frozen=True)
+class Card:
+    free_bytes: int
+    capability: tuple[int, int]
+
+
+def default_model(card: Card | None) -> str:
+    large = card and card.free_bytes >= 14 * GB and default_dtype(card) == "bfloat16"
+    return f"Qwen/Qwen3-TTS-12Hz-{'1.7B' if large else '0.6B'}-CustomVoice"
+
+
+def default_dtype(card: Card | None) -> str:
+    """Never float16: the model was trained with bfloat16's range."""
+    return "bfloat16" if card and card.capability >= (8, 0) else "float32"
+
+
+def default_slots(card: Card | None, config: Config, weight_bytes: int, item_size: int) -> int:
+    if card is None:
+        return _CPU_SLOTS
+    talker = config.talker
+    slot = talker.num_hidden_layers * 2 * talker.num_key_value_heads * talker.head_dim * CONTEXT * item_size
+    affordable = int((card.free_bytes - weight_bytes) * _SHARE_FOR_SLOTS / slot) - 1  # less the spare
+    return max(FEWEST_SLOTS, min(affordable, _MOST_SLOTS))

@@ -12,7 +12,7 @@ from s2s.dialogue.commands import (
     CreateReply,
     Truncate,
 )
-from s2s.dialogue.endpoint import judge
+from s2s.dialogue.endpoint import FINISHED, UNFINISHED, UNSURE, doubt_from_sound, doubt_from_words, patience
 from s2s.dialogue.events import (
     AudioCleared,
     Event,
@@ -148,19 +148,14 @@ class Dialogue:
         if not turn.paused:
             self._discard_guess()
         transcript = turn.transcript
-        verdict = judge(transcript, turn.sound) if transcript else "unfinished"
-        if transcript and transcript.text and (verdict != "unfinished" or not self._rules.remote_llm):
+        doubt = doubt_from_words(transcript) if transcript else UNFINISHED
+        if transcript and transcript.text and (doubt == FINISHED or not self._rules.remote_llm):
             self._make_guess(turn, transcript.text, now)
 
-        if options.turn_detection == "silence":
-            needed = options.silence
-        elif verdict == "unfinished":
-            needed = taking.unfinished_silence
-        elif verdict == "unsure" or (self._guess and not self._guess.ready):
-            # While there is nothing to play, waiting costs nothing and the user may still go on.
-            needed = taking.unsure_silence
-        else:
-            needed = taking.finished_silence
+        doubt += doubt_from_sound(turn.sound)
+        if self._guess and not self._guess.ready:
+            doubt = max(doubt, UNSURE)  # with nothing to play yet, waiting costs nothing
+        needed = options.silence if options.turn_detection == "silence" else patience(doubt, taking)
         silence = self._listening.silence
         starved = now - self._listening.heard_at >= max(AUDIO_GAP, needed - silence)
         if (silence and silence >= needed) or starved or turn.seconds >= taking.max_turn:

@@ -1,48 +1,58 @@
-"""How sure we are that a pause is the end of the turn."""
+"""How long a pause must last to end the turn.
+
+The words and the sound each give a doubt that the user has finished, and the doubts add up:
+none waits `finished_silence`, one waits `unsure_silence`, and two wait `unfinished_silence`.
+"""
 
 import tomllib
 from importlib.resources import files
-from typing import Literal
 
+import numpy as np
 import regex
 
 from s2s.contracts import Transcript
+from s2s.dialogue.settings import TurnTakingArguments
 
-Verdict = Literal["finished", "unsure", "unfinished"]
+FINISHED, UNMARKED, UNSURE, UNFINISHED = 0.0, 0.5, 1.0, 2.0
+SOUNDS_UNFINISHED, SOUNDS_FINISHED = 0.25, 0.85
+DICTATED = 3
+"""Digits in a row that suggest a number being read out."""
 
-SOUNDS_UNFINISHED = 0.5
+_LANGUAGES = tomllib.loads(files(__package__).joinpath("languages.toml").read_text("utf-8"))
 _WORDS = {
     language: {kind: frozenset(words.split()) for kind, words in lists.items()}
-    for language, lists in tomllib.loads(
-        files(__package__).joinpath("languages.toml").read_text("utf-8")
-    ).items()
+    for language, lists in _LANGUAGES.items()
 }
 _WORD = regex.compile(r"\d+|\p{L}[\p{L}\p{M}']*")
 _TRAILS_OFF = regex.compile(r"(?:\.\.|[…,;:，、،\p{Pd}])$")
 _FULL_STOP = regex.compile(r"""\p{Sentence_Terminal}["'\p{Pe}\p{Pf}]*$""")
-_DICTATED = 3
-"""Digits in a row that suggest a number being read out."""
 
 
-def judge(transcript: Transcript, sound: float | None) -> Verdict:
-    """`sound` is the turn model's chance that the turn is over, if there is one."""
-    verdict = _judge_words(transcript)
-    return "unsure" if verdict == "finished" and sound is not None and sound < SOUNDS_UNFINISHED else verdict
+def patience(doubt: float, settings: TurnTakingArguments) -> float:
+    """Seconds of silence that end the turn."""
+    silences = settings.finished_silence, settings.unsure_silence, settings.unfinished_silence
+    return float(np.interp(doubt, (FINISHED, UNSURE, UNFINISHED), silences))
 
 
-def _judge_words(transcript: Transcript) -> Verdict:
+def doubt_from_sound(finished: float) -> float:
+    """`finished` is the turn model's chance that the turn is over."""
+    return float(np.interp(finished, (SOUNDS_UNFINISHED, SOUNDS_FINISHED), (UNSURE, FINISHED)))
+
+
+def doubt_from_words(transcript: Transcript) -> float:
     text = transcript.text.strip().lower().replace("’", "'")
     words = _WORD.findall(text)
     if not words:
-        return "unsure"
+        return UNMARKED
     known = _WORDS.get(transcript.language, {})
     if _TRAILS_OFF.search(text) or words[-1] in known.get("dangling", ()):
-        return "unfinished"
-    if words[-1] in known.get("stranded", ()):
-        return "unsure" if text.endswith("?") else "unfinished"
-    if _trailing_digits(words, known.get("numbers", frozenset())) >= _DICTATED:
-        return "unfinished"
-    return "finished" if _FULL_STOP.search(text) else "unsure"
+        return UNFINISHED
+    open_question = text.endswith("?") and not known.get("asking", frozenset()).isdisjoint(words)
+    if words[-1] in known.get("stranded", ()) and not open_question:
+        return UNSURE
+    if _trailing_digits(words, known.get("numbers", frozenset())) >= DICTATED:
+        return UNSURE
+    return FINISHED if _FULL_STOP.search(text) else UNMARKED
 
 
 def _trailing_digits(words: list[str], numbers: frozenset[str]) -> int:

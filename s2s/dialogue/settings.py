@@ -20,10 +20,10 @@ class TurnTakingArguments(Arguments):
         0.3, ge=0, le=10, description="Seconds of silence that end a finished sentence."
     )
     unsure_silence: float = Field(
-        0.7, ge=0, le=10, description="Seconds of silence that end a turn when the signs disagree."
+        1.1, ge=0, le=10, description="Seconds of silence that end a turn when words or sound cast doubt."
     )
     unfinished_silence: float = Field(
-        1.6, ge=0, le=10, description="Seconds of silence that end an unfinished sentence."
+        1.8, ge=0, le=10, description="Seconds of silence that end an unfinished sentence."
     )
     max_turn: float = Field(
         120, ge=5, le=600, description="Seconds after which a turn ends even without a pause."

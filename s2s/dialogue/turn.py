@@ -50,8 +50,8 @@ class Turn:
     usual: str | None
     prompting: Prompting
     seconds: float = 0.0
-    sound: float | None = None
-    """The turn model's chance that this pause is the end."""
+    sound: float = 1.0
+    """The turn model's chance that this pause is the end: none until it answers, and full without one."""
     draft: str = ""
     """The newest words known, while the user goes on."""
     guesses: int = 0
@@ -97,12 +97,12 @@ class Turn:
             self.prompting.stt = self._final.span
 
     def judge(self) -> None:
-        self._judging = self.out.new_job()
+        self._judging, self.sound = self.out.new_job(), 0.0
         self.out.put(Judge(self._judging, self._audio(len(self.frames))))
 
     def resume(self) -> None:
         if reading := self._final:
-            self._final = self.sound = None
+            self._final = None
             self._stop_judging()
             if reading.frames >= SEGMENT_AT_PAUSE:
                 self._seal(reading)

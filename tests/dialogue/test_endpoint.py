@@ -1,29 +1,31 @@
 import pytest
 
 from s2s.contracts import Transcript
-from s2s.dialogue.endpoint import judge
+from s2s.dialogue.endpoint import FINISHED, UNFINISHED, UNMARKED, UNSURE, doubt_from_words
 
 
 @pytest.mark.parametrize(
-    ("text", "language", "verdict"),
+    ("text", "language", "doubt"),
     [
-        ("What time is it?", "en", "finished"),
-        ("No.", "en", "finished"),
-        ('He said "stop."', "en", "finished"),
-        ("Send it to the.", "en", "unfinished"),
-        ("I’d", "en", "unfinished"),
-        ("Book a flight from.", "en", "unfinished"),
-        ("Where are you from?", "en", "unsure"),
-        ("First the lights,", "en", "unfinished"),
-        ("Let me think...", "en", "unfinished"),
-        ("My number is 415.", "en", "unfinished"),
-        ("Ich möchte einen.", "de", "unfinished"),
-        ("Ich möchte einen.", "xx", "finished"),
-        ("今天很冷。", "zh", "finished"),
-        ("今天很冷，", "zh", "unfinished"),
-        ("आप कैसे हैं।", "hi", "finished"),
-        ("Turn on the lights", "en", "unsure"),
+        ("What time is it?", "en", FINISHED),
+        ("No.", "en", FINISHED),
+        ('He said "stop."', "en", FINISHED),
+        ("Send it to the.", "en", UNFINISHED),
+        ("I’d", "en", UNFINISHED),
+        ("Book a flight from.", "en", UNSURE),
+        ("Where are you from?", "en", FINISHED),
+        ("Can I pay with?", "en", UNSURE),
+        ("Tell me more about that.", "en", FINISHED),
+        ("First the lights,", "en", UNFINISHED),
+        ("Let me think...", "en", UNFINISHED),
+        ("My number is 415.", "en", UNSURE),
+        ("Ich möchte einen.", "de", UNFINISHED),
+        ("Ich möchte einen.", "xx", FINISHED),
+        ("今天很冷。", "zh", FINISHED),
+        ("今天很冷，", "zh", UNFINISHED),
+        ("आप कैसे हैं।", "hi", FINISHED),
+        ("Turn on the lights", "en", UNMARKED),
     ],
 )
-def test_words_tell_whether_a_turn_is_over(text, language, verdict):
-    assert judge(Transcript(text, language), None) == verdict
+def test_words_tell_whether_a_turn_is_over(text, language, doubt):
+    assert doubt_from_words(Transcript(text, language)) == doubt

@@ -50,8 +50,10 @@ def test_a_turn_gives_its_events_in_order():
         ("Book a table.", None, TAKING.finished_silence),
         ("Book a table.", 0.9, TAKING.finished_silence),
         ("Book a table.", 0.01, TAKING.unsure_silence),
-        ("Book a table", None, TAKING.unsure_silence),
-        ("Book a table for.", 0.9, TAKING.unfinished_silence),
+        ("Book a table", None, (TAKING.finished_silence + TAKING.unsure_silence) / 2),
+        ("Book a table for.", 0.9, TAKING.unsure_silence),
+        ("Book a table for.", 0.1, TAKING.unfinished_silence),
+        ("Book a table at the.", 0.9, TAKING.unfinished_silence),
     ],
 )
 def test_the_wait_follows_the_words_and_the_sound(words, sound, silence):

@@ -137,7 +137,7 @@ def _read_file(path: Path) -> Values:
     except UnicodeDecodeError as error:
         raise S2SError(f"{path} is not UTF-8 text. Save it with the UTF-8 encoding.") from error
     except tomllib.TOMLDecodeError as error:
-        advice = "Text goes in straight quotes, and a Windows path in single ones."
+        advice = r"""Write key = "text" or key = 'C:\path', with straight quotes and plain spaces."""
         raise S2SError(f"{path} is not valid TOML: {error}. {advice}") from error
     for name, section in values.items():
         if not isinstance(section, dict):

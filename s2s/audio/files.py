@@ -16,6 +16,8 @@ from s2s.contracts import Audio, S2SError
 
 _CODECS = {".wav": "pcm_s16le", ".flac": "flac", ".mp3": "libmp3lame", ".ogg": "libopus", ".m4a": "aac"}
 SUFFIXES = tuple(_CODECS)
+_NO_LINKS = {"protocol_whitelist": "none"}
+"""Otherwise a playlist under a recording's name makes FFmpeg open whatever it lists."""
 _OPUS_RATE = 48_000
 _UNKNOWN_RIFF_SIZE = 0x7FFF_0000
 """A recorder that writes to a pipe states a size from here up."""
@@ -32,7 +34,7 @@ def read_audio(path: Path, sample_rate: int) -> Audio:
     if not data:
         raise S2SError(f"{path} is empty.")
     try:
-        with av.open(io.BytesIO(data), "r", metadata_errors="ignore") as container:
+        with av.open(io.BytesIO(data), "r", options=_NO_LINKS, metadata_errors="ignore") as container:
             frames = list(container.decode(audio=0)) if container.streams.audio else []
             if not frames:
                 raise S2SError(f"{path} holds no audio.")
@@ -50,6 +52,9 @@ def _cut_off(container: av.container.InputContainer, data: bytes, seconds: float
     """Whether the header promises more than is there; FFmpeg reads such a file without complaint."""
     if data.startswith(b"RIFF"):
         return len(data) < int.from_bytes(data[4:8], "little") < _UNKNOWN_RIFF_SIZE
+    if container.format.name == "ogg":
+        page = data[data.rfind(b"OggS") :]  # 27 bytes, the last of which counts the sizes that follow
+        return len(page) < 27 or len(page) < 27 + page[26] + sum(page[27 : 27 + page[26]])
     # An MP3 without an encoder's header has no start time, and its length is a guess from its size.
     stated = container.format.name == "flac" or (container.format.name == "mp3" and container.start_time)
     return bool(stated) and (container.duration or 0) / av.time_base > seconds + _PADDING_SECONDS

@@ -49,11 +49,11 @@ def test_a_wav_recorded_through_a_pipe_is_whole(tmp_path):
     assert_is_the_tone(read_audio(path, 16_000), 16_000)
 
 
-@pytest.mark.parametrize("suffix", [".wav", ".flac", ".mp3", ".m4a"])
+@pytest.mark.parametrize("suffix", [".wav", ".flac", ".mp3", ".ogg", ".m4a"])
 def test_a_cut_off_file_is_refused(tmp_path, suffix):
     path = tmp_path / f"cut{suffix}"
     write_audio(path, tone(24_000), 24_000)
-    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    path.write_bytes(path.read_bytes()[: path.stat().st_size * 3 // 4])
     with pytest.raises(S2SError, match="cut off"):
         read_audio(path, 16_000)
 
@@ -66,6 +66,14 @@ def test_what_is_not_audio_is_named(tmp_path, content, cause):
     if content is not None:
         path.write_bytes(content)
     with pytest.raises(S2SError, match=cause):
+        read_audio(path, 16_000)
+
+
+def test_a_playlist_is_not_followed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_audio(tmp_path / "other.wav", tone(16_000), 16_000)
+    (path := tmp_path / "question.wav").write_text("ffconcat version 1.0\nfile other.wav\n")
+    with pytest.raises(S2SError, match="not audio"):
         read_audio(path, 16_000)
 
 

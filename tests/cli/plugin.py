@@ -8,7 +8,7 @@ from s2s.contracts import Arguments, S2SError
 from tests import fakes
 
 KINDS = ("vad", "stt", "llm", "tts")
-FAKE_MODELS = [f"--set={kind}.backend=fake" for kind in KINDS]
+FAKE_MODELS = ["--set=turn.backend=none", *(f"--set={kind}.backend=fake" for kind in KINDS)]
 QUESTION = "What time is it?"
 fakes.speech(QUESTION)  # every process must give this phrase the same tone
 

@@ -25,8 +25,6 @@ def main() -> NoReturn:
         sys.exit(run(sys.argv[1:]))
     except KeyboardInterrupt:
         os._exit(_INTERRUPTED)  # the interpreter's own exit hangs or aborts while a model is in a call
-    except BrokenPipeError:
-        os._exit(1)
 
 
 def run(argv: Sequence[str]) -> int:

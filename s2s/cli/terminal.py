@@ -1,6 +1,7 @@
 """All that the commands print. Text from users, files and models cannot steer the terminal."""
 
 import logging
+import os
 import re
 import sys
 import time
@@ -11,7 +12,10 @@ _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
 
 def show(text: str = "", end: str = "\n") -> None:
     """A command's result, on standard output."""
-    print(_CONTROLS.sub("", text), end=end, flush=True)
+    try:
+        print(_CONTROLS.sub("", text), end=end, flush=True)
+    except BrokenPipeError:  # a reader such as `head` has had enough, but the work goes on
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def note(text: str) -> None:

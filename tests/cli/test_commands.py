@@ -45,6 +45,13 @@ def test_talk_answers_a_recording_and_shows_the_turn(s2s, question, tmp_path):
     assert len(read_audio(tmp_path / "answer.wav", 24_000)) == 3 * 7200
 
 
+def test_the_reply_is_saved_although_nobody_reads_the_transcript(s2s, question, tmp_path):
+    process = s2s.start("talk", "--input", question, "--output", "answer.wav", *FAKE_MODELS, stderr=None)
+    process.stdout.close()
+    assert process.wait(60) == 0
+    assert (tmp_path / "answer.wav").exists()
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [

@@ -124,9 +124,7 @@ def read_json(message: str | bytes) -> Json:
     except ValueError:
         value = None
     if not isinstance(value, dict):
-        raise ProtocolError(
-            "invalid_json", "Each message must be one JSON object; audio goes in it as base64."
-        )
+        raise ProtocolError("invalid_json", "Send one JSON object.")
     return value
 
 

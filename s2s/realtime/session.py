@@ -126,17 +126,23 @@ class SessionConfig(Shape):
 
     def options(self, voices: Sequence[str]) -> Options:
         heard, spoken = self.audio.input, self.audio.output
-        if spoken.voice not in (*voices, *OPENAI_VOICES):
-            message = f"There is no such voice. Use one of OpenAI's names, or {', '.join(voices)}."
-            raise ProtocolError("invalid_value", message, "session.audio.output.voice")
         return Options(
             instructions=self.instructions,
             language=(heard.transcription and heard.transcription.language) or None,
-            voice=spoken.voice if spoken.voice in voices else None,
+            voice=local_voice(spoken.voice, voices, "session.audio.output.voice"),
             speed=spoken.speed,
             max_tokens=max_tokens(self.max_output_tokens),
             **_turn_options(heard.turn_detection),
         )
+
+
+def local_voice(asked: str, voices: Sequence[str], param: str) -> str | None:
+    """The model's own name for a voice. OpenAI's names mean the default, which is `None`."""
+    voice = next((name for name in voices if name.lower() == asked.lower()), None)
+    if voice is None and asked.lower() not in OPENAI_VOICES:
+        message = f"There is no such voice. Use one of OpenAI's names, or {', '.join(voices)}."
+        raise ProtocolError("invalid_value", message, param)
+    return voice
 
 
 def _turn_options(detection: TurnDetection | None) -> Json:

@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from typing import TypeVar
 
 from starlette import status
@@ -15,6 +15,7 @@ from s2s.dialogue.events import Closed, Event
 from s2s.realtime.protocol import RealtimeProtocol, Served
 from s2s.realtime.wire import Json, ProtocolError
 from s2s.runtime.runtime import Runtime
+from s2s.server.tasks import first_to_end
 
 T = TypeVar("T")
 
@@ -52,15 +53,8 @@ class _Call:
 
     async def run(self) -> None:
         self._post([self._protocol.greeting(self._session.id)])
-        tasks = [asyncio.create_task(job) for job in (self._read(), self._write(), self._overflowed.wait())]
-        try:
-            done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-            for task in done:
-                task.result()
-        finally:
-            self._session.close()
-            for task in tasks:
-                task.cancel()
+        with closing(self._session):
+            await first_to_end(self._read(), self._write(), self._overflowed.wait())
 
     async def _read(self) -> None:
         while (message := await self._socket.receive())["type"] == "websocket.receive":

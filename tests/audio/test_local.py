@@ -138,6 +138,14 @@ def test_a_wrong_name_differs_from_having_no_device(sound):
         LocalAudioStreamer().check()
 
 
+def test_a_missing_portaudio_names_its_package(monkeypatch, tmp_path):
+    (tmp_path / "sounddevice.py").write_text("raise OSError('PortAudio library not found')")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "sounddevice", raising=False)
+    with pytest.raises(NoSound, match="apt install libportaudio2"):
+        LocalAudioStreamer().check()
+
+
 def test_a_real_portaudio_stream_plays_hears_and_falls_silent():
     with null_devices(loopback=True) as environment:
         script = [sys.executable, "-P", Path(__file__).with_name("loopback.py")]

@@ -33,7 +33,7 @@ def serving(handlers):
 
 @contextmanager
 def calling(address, **options):
-    with connect(f"ws://{address}/v1/realtime", proxy=None, max_queue=None, **options) as socket:
+    with connect(f"ws://{address}/v1/realtime", proxy=None, **{"max_queue": None} | options) as socket:
         yield Caller(socket)
 
 

@@ -5,6 +5,7 @@ import pytest
 from openai import OpenAI
 from websockets.exceptions import ConnectionClosed
 
+from s2s.server import realtime
 from tests import fakes
 from tests.fakes import FakeLLM, FakeTTS, fake_handlers
 from tests.server.serving import calling, serving
@@ -180,10 +181,23 @@ def test_refusals_carry_the_hosted_codes_and_leave_the_socket_open(caller):
     assert refused("response.cancel", response_id="other") == "response_cancel_not_found"
 
 
-def test_a_client_that_drops_mid_reply_frees_its_session(address):
-    def sessions():
-        return {thread for thread in threading.enumerate() if thread.name.startswith("session-")}
+def sessions():
+    return {thread for thread in threading.enumerate() if thread.name.startswith("session-")}
 
+
+def test_a_client_that_never_reads_is_dropped(monkeypatch):
+    monkeypatch.setattr(realtime, "_MAX_UNSENT", 30)
+    others = sessions()
+    handlers = fake_handlers(llm=FakeLLM(COUNT), tts=FakeTTS(word_seconds=10))
+    with serving(handlers) as address, calling(address, max_queue=1, close_timeout=0) as caller:
+        caller.listen_with(turn_detection=None)
+        [mine] = sessions() - others
+        caller.send("response.create")
+        mine.join(10)
+        assert not mine.is_alive()
+
+
+def test_a_client_that_drops_mid_reply_frees_its_session(address):
     others = sessions()
     with calling(address) as caller:
         start_counting(caller)

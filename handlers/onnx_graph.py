@@ -3,7 +3,8 @@
 An exported graph spends as long in hundreds of small operators as in its matrices; a written one does not.
 """
 
-import os
+import sys
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +15,17 @@ from onnx import helper, numpy_helper
 
 Weights = NDArray[np.float32]
 
-_BLOCK = int(
-    os.environ.get("BLOCK", 64)
-)  # weights that share a scale; activations are quantised in the same blocks, which tames outliers
+_BLOCK = 128
+_INT8_ACTIVATIONS = 4
 
 
 class Graph:
-    def __init__(self) -> None:
+    """`blockwise` gives each block of weights and of activations its own scale. That tames a decoder's
+    outliers, and makes a token's result independent of its neighbours', but is slower on long inputs.
+    """
+
+    def __init__(self, blockwise: bool = True) -> None:
+        self._blockwise = blockwise
         self._nodes: list[onnx.NodeProto] = []
         self._constants: list[onnx.TensorProto] = []
         self._inputs: list[onnx.ValueInfoProto] = []
@@ -48,39 +53,52 @@ class Graph:
         self._nodes.append(helper.make_node(kind, names, outputs, domain=domain, **attributes))
         return outputs
 
-    def constant(self, array: NDArray[Any]) -> str:
-        self._constants.append(numpy_helper.from_array(array, f"constant{len(self._constants)}"))
+    def constant(self, value: NDArray[Any]) -> str:
+        self._constants.append(numpy_helper.from_array(value, f"constant{len(self._constants)}"))
         return self._constants[-1].name
 
-    def linear(self, x: str, weight: Weights, bias: Weights | None = None) -> str:
-        rows, columns = weight.shape
-        if not _BLOCK:
+    def linear(self, x: str, *layers: Any) -> str:
+        """The results of torch's linear layers, side by side, from one product."""
+        weight = np.concatenate([array(layer.weight) for layer in layers])
+        biases = np.concatenate([_bias(layer) for layer in layers])
+        bias = self.constant(biases) if biases.any() else ""
+        if not self._blockwise:
             levels, scales = _quantised(weight)
-            return self.op(
-                "com.microsoft.DynamicQuantizeMatMul",
-                x,
-                levels.T,
-                scales.ravel(),
-                "",
-                "" if bias is None else bias,
-            )
+            return self.op("com.microsoft.DynamicQuantizeMatMul", x, levels.T, scales.ravel(), "", bias)
+        rows, columns = weight.shape
         blocks = np.pad(weight, ((0, 0), (0, -columns % _BLOCK))).reshape(rows, -1, _BLOCK)
         levels, scales = _quantised(blocks)
-        inputs = x, levels.view(np.uint8) ^ 128, scales[..., 0], "", "", "" if bias is None else bias
-        return self.op(
-            "com.microsoft.MatMulNBits",
-            *inputs,
-            K=columns,
-            N=rows,
-            bits=8,
-            block_size=_BLOCK,
-            accuracy_level=4,
-        )
+        inputs = x, levels.view(np.uint8) ^ 128, scales[..., 0], "", "", bias
+        layout = {"K": columns, "N": rows, "bits": 8, "block_size": _BLOCK}
+        return self.op("com.microsoft.MatMulNBits", *inputs, **layout, accuracy_level=_INT8_ACTIVATIONS)
 
-    def embedding(self, tokens: str, table: Weights) -> str:
-        levels, scales = _quantised(table)
+    def read_tokens(self, embedding: Any) -> tuple[str, str]:
+        """Declare the inputs that `CachedDecoder` feeds. Returns the new tokens' vectors and positions."""
+        tokens = self.input("tokens", np.int64, 1, "new")
+        positions = self.input("positions", np.int32, "new")
+        self._last = self.op("Gather", positions, np.array([-1]))
+        self._length = self.op("Add", self._last, np.array(1, np.int32))
+        levels, scales = _quantised(array(embedding.weight))
         rows = self.op("Cast", self.op("Gather", levels, tokens), to=onnx.TensorProto.FLOAT)
-        return self.op("Mul", rows, self.op("Gather", scales, tokens))
+        return self.op("Mul", rows, self.op("Gather", scales, tokens)), positions
+
+    def cached_attention(
+        self,
+        parts: Sequence[str],
+        heads: int,
+        cached_heads: int,
+        head_size: int,
+        rotation: Sequence[str] = (),
+    ) -> str:
+        """Causal attention. `parts` are queries, keys and values, or all three packed into the first."""
+        names = [f"{kind}{len(self._nodes)}" for kind in ("keys", "values")]
+        cache = [self.input(name, np.float32, 1, cached_heads, "room", head_size) for name in names]
+        inputs = *parts, *cache, self._last, self._length, *rotation
+        layout = {"num_heads": heads, "kv_num_heads": cached_heads, "do_rotary": int(bool(rotation))}
+        attended, *updated = self.ops("com.microsoft.GroupQueryAttention", 3, *inputs, **layout)
+        for name, value in zip(names, updated, strict=True):
+            self.output(f"new_{name}", value)
+        return attended
 
     def save(self, file: Path) -> None:
         graph = helper.make_graph(self._nodes, file.stem, self._inputs, self._outputs)
@@ -95,3 +113,21 @@ def _quantised(weights: Weights) -> tuple[NDArray[np.int8], Weights]:
     """Levels, and one scale for each run along the last axis."""
     scales = np.maximum(np.abs(weights).max(axis=-1, keepdims=True), 1e-12) / 127
     return np.round(weights / scales).astype(np.int8), scales
+
+
+def _bias(layer: Any) -> Weights:
+    bias = getattr(layer, "bias", None)
+    return np.zeros(len(layer.weight), np.float32) if bias is None else array(bias)
+
+
+def array(tensor: Any) -> Weights:
+    weights: Weights = tensor.detach().float().numpy()
+    return weights
+
+
+def read_checkpoint(architecture: Any, folder: Path) -> Any:
+    """A transformers model, whole: it would fill in missing weights at random."""
+    model, report = architecture.from_pretrained(folder, output_loading_info=True)
+    if report["missing_keys"]:
+        sys.exit(f"it lacks {min(report['missing_keys'])}")
+    return model

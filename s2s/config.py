@@ -114,7 +114,7 @@ def backend_names(kind: str) -> list[str]:
 
 def _default_backends() -> dict[str, str]:
     tts = "qwen3" if best_device() == "cuda" else "piper"
-    return {"vad": "silero", "turn": NO_BACKEND, "stt": "whisper", "llm": "local", "tts": tts}
+    return {"vad": "silero", "turn": "smart_turn", "stt": "whisper", "llm": "local", "tts": tts}
 
 
 def _handler_class(kind: str, name: str) -> type[Any] | None:

@@ -3,10 +3,10 @@
 import hashlib
 import importlib.util
 import logging
+import shutil
 import subprocess
 import sys
-import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -48,33 +48,58 @@ def _download_advice(error: BaseException) -> str:
 
 
 def converted(source: Path, converter: str, revision: int = 1) -> Path:
-    """What `python -m converter SOURCE TARGET` makes of a folder or file; made once, and whole or not at all.
+    """What `python -m converter SOURCE TARGET` makes of a folder or file, made once.
 
     A process of its own keeps the converter's imports and memory out of ours. Raise `revision` when
     the converter's output changes.
     """
-    from filelock import FileLock
+
+    def convert(target: Path) -> None:
+        log.info("Converting %s, this once", source)
+        run_module(converter, source, target, failure=f"Cannot convert the model {source}")
+
+    return made_once(f"{converter.partition('.')[2]}-{revision}-{_fingerprint(source)}", convert)
+
+
+def cache_folder(name: str) -> Path:
     from huggingface_hub.constants import HF_HOME
 
-    target = Path(HF_HOME, "s2s", f"{converter.partition('.')[2]}-{revision}-{_fingerprint(source)}")
+    return Path(HF_HOME, "s2s", name)
+
+
+def made_once(name: str, make: Callable[[Path], object]) -> Path:
+    """A folder in the cache that `make` fills. It appears whole or not at all, however many starts race."""
+    from filelock import FileLock
+
+    target = cache_folder(name)
     if target.is_dir():
         return target
+    draft = cache_folder(f"{name}.draft")
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(f"{target}.lock"), tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-            if not target.is_dir():  # another start may have made it while we waited
-                log.info("Converting %s, this once", source)
-                draft = Path(scratch, "model")
+        with FileLock(f"{target}.lock"):
+            if not target.is_dir():
+                shutil.rmtree(draft, ignore_errors=True)  # left by a start that was killed
                 draft.mkdir()
-                command = [sys.executable, "-P", "-m", converter, source, draft]
-                subprocess.run(command, check=True, capture_output=True, text=True, errors="replace")
-                draft.rename(target)
-    except subprocess.CalledProcessError as error:
-        reason = error.stderr.strip().rpartition("\n")[2] or f"exit status {error.returncode}"
-        raise S2SError(f"Cannot convert the model {source}: {reason}") from error
+                try:
+                    make(draft)
+                    draft.rename(target)
+                finally:
+                    shutil.rmtree(draft, ignore_errors=True)
     except OSError as error:
         raise S2SError(f"Cannot write to {target.parent}: {error.strerror}. HF_HOME moves it.") from error
     return target
+
+
+def run_module(module: str, *arguments: str | Path, failure: str) -> None:
+    """Run `python -m module` quietly. If it fails, its last line follows `failure` in the error."""
+    command = [sys.executable, "-P", "-m", module, *arguments]
+    result = subprocess.run(
+        command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace"
+    )
+    if result.returncode:
+        reason = result.stderr.strip().rpartition("\n")[2] or f"exit status {result.returncode}"
+        raise S2SError(f"{failure}: {reason}")
 
 
 def _fingerprint(source: Path) -> str:

@@ -129,7 +129,7 @@ class _Chat:
         kept = self._cache.rewind(min(_shared_length(self._cached, tokens), len(tokens) - 1))
         del self._cached[kept:]
         new = tokens[kept : kept + self._stride]
-        logits = self._cache.read(new)
+        logits: Logits = self._cache.read(new)[-1]
         self._cached += new
         return logits if len(self._cached) == len(tokens) else None
 

@@ -16,7 +16,7 @@ class Cache(Protocol):
         """Forget all but the first `length` tokens. Returns how many are left, which may be fewer."""
 
     def read(self, tokens: Sequence[int]) -> Logits:
-        """Add tokens, and score every token that could come next."""
+        """Add tokens. The last row of the result scores every token that could come next."""
 
 
 class Model(Protocol):

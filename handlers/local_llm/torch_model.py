@@ -52,5 +52,5 @@ class _Cache:
             output = self._model(ids, past_key_values=self._past, use_cache=True, logits_to_keep=1)
         self._past = output.past_key_values
         self._length += len(tokens)
-        logits: Logits = output.logits[0, -1].float().cpu().numpy()
+        logits: Logits = output.logits[0, -1:].float().cpu().numpy()
         return logits

@@ -2,18 +2,19 @@
 
 import ctypes
 import sys
+from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from s2s import hub, machine
-from s2s.contracts import S2SError
+from s2s.contracts import Audio, S2SError
 
-from .model import Decoded
+from ..mel import HOP, log_mel
+from .model import FULL_WINDOW, Decoded
 
+_SHORT_WINDOW = 1500  # frames; any fewer, and Whisper mishears more
+_MARGIN = 300
 _CUBLAS = "libcublas.so.12"  # CTranslate2's wheels are built for CUDA 12, whichever CUDA torch brought
 
 
@@ -29,10 +30,13 @@ class CT2Model:
         )
         self._view = ctranslate2.StorageView.from_array
         self._turn = machine.all_cores if device == "cpu" else nullcontext()
-        self.bands: int = self._model.n_mels
         self.multilingual: bool = self._model.is_multilingual
 
-    def encode(self, features: NDArray[np.float32]) -> Any:
+    def encode(self, audio: Audio, quick: bool) -> Any:
+        frames = FULL_WINDOW
+        if quick and self._model.device == "cpu":  # a GPU has time for the whole window
+            frames = min(max(len(audio) // HOP + _MARGIN, _SHORT_WINDOW), FULL_WINDOW)
+        features = log_mel(audio, frames, self._model.n_mels)
         with self._turn:
             return self._model.encode(self._view(features))
 
@@ -40,7 +44,7 @@ class CT2Model:
         with self._turn:
             return {token.strip("<|>"): chance for token, chance in self._model.detect_language(encoded)[0]}
 
-    def decode(self, encoded: Any, prompt: list[int], limit: int) -> Decoded:
+    def decode(self, encoded: Any, prompt: list[int], limit: int, draft: Sequence[int]) -> Decoded:
         with self._turn:
             (result,) = self._model.generate(
                 encoded,

@@ -1,22 +1,57 @@
-"""The Whisper handler."""
+"""The Whisper handler: a quick pass, and the guards that make it safe."""
 
+import re
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from s2s import hub, machine
-from s2s.contracts import Arguments, Audio, Transcript
+from s2s.contracts import LISTENING_RATE, VAD_FRAME, Arguments, Audio, S2SError, Transcript
 
-from ..mel import HOP, log_mel
+from ..silero import SileroVADHandler
 from .ct2_model import CT2Model
+from .languages import choose_language, language_code
+from .model import Decoded, Model
+from .onnx_model import OnnxModel
+
+_DEFAULT_MODELS = {"cpu": "openai/whisper-base", "cuda": "openai/whisper-large-v3-turbo"}
+_FILES = ["*.json", "*.txt", "model.safetensors", "model-*.safetensors", "model.bin"]
+_LONGEST = 28 * LISTENING_RATE
+_TOKENS_PER_S = 20  # quick speech in a script that takes several tokens a letter
+_MOST_TOKENS = 224
+_SPEECH = 0.3
+_NO_SPEECH = 0.6
+_UNSURE = -1.0
 
 
 class WhisperSTTArguments(Arguments):
-    model: str | None = Field(None, description="A Whisper checkpoint's hub name or folder.")
+    model: str | None = Field(
+        None,
+        description="A Whisper checkpoint or CTranslate2 model, by hub name or folder. "
+        "Unset: whisper-base, or large-v3-turbo on CUDA.",
+    )
     device: Literal["auto", "cpu", "cuda"] = Field("auto", description="Where the model runs.")
-    language: str = Field("en", description="The language spoken, as a code, or auto.")
+    runtime: Literal["auto", "ctranslate2"] = Field(
+        "auto",
+        description="auto: ONNX Runtime for a checkpoint on the CPU, else faster-whisper's CTranslate2.",
+    )
+    language: str = Field(
+        "en", description="The language spoken, as a code such as en, or auto to detect it."
+    )
+    languages: tuple[str, ...] = Field((), description="The languages that auto may detect. Empty: any.")
+
+    @field_validator("language")
+    @classmethod
+    def _known_language(cls, language: str) -> str:
+        return language if language == "auto" else language_code(language)
+
+    @field_validator("languages")
+    @classmethod
+    def _known_languages(cls, languages: tuple[str, ...]) -> tuple[str, ...]:
+        return tuple(map(language_code, languages))
 
 
 class WhisperSTTHandler:
@@ -24,12 +59,7 @@ class WhisperSTTHandler:
 
     def __init__(self, arguments: WhisperSTTArguments | None = None) -> None:
         self.arguments = arguments or WhisperSTTArguments()
-
-    def _folder(self) -> Path:
-        source = hub.fetch(
-            self.arguments.model or "openai/whisper-base", ["*.json", "*.txt", "*.safetensors"]
-        )
-        return hub.converted(source, f"{__package__}.ct2_convert")
+        self._vad = SileroVADHandler()
 
     def download(self) -> None:
         self._folder()
@@ -37,19 +67,113 @@ class WhisperSTTHandler:
     def load(self) -> None:
         from tokenizers import Tokenizer
 
-        self._model = CT2Model(self._folder(), "cpu")
-        self._tokenizer = Tokenizer.from_file(str(self._folder() / "tokenizer.json"))
-        self.transcribe(np.zeros(1600, np.float32))
+        folder = self._folder()
+        self._vad.load()
+        with hub.loading(self._name):
+            self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+            added = self._tokenizer.get_added_tokens_decoder()
+            self._special = {token.content.strip("<|>"): number for number, token in added.items()}
+            self._model: Model = (
+                CT2Model(folder, self._device)
+                if _is_ctranslate2(folder)
+                else OnnxModel(folder, self._special)
+            )
+            encoded = self._model.encode(np.zeros(LISTENING_RATE, np.float32), quick=True)
+            fixed = "en" if self.arguments.language == "auto" else self.arguments.language
+            self._model.decode(encoded, self._prompt(fixed), limit=8, draft=[])
 
     def close(self) -> None:
-        pass
+        self._vad.close()
 
-    def transcribe(self, audio: Audio, language: str | None = None, usual: str | None = None) -> Transcript:
-        language = language or self.arguments.language
-        names = "startoftranscript", language, "transcribe", "notimestamps"
-        prompt = [self._tokenizer.token_to_id(f"<|{name}|>") for name in names]
-        encoded = self._model.encode(log_mel(audio, min(3000, max(1000, len(audio) // HOP + 200))))
-        decoded = self._model.decode(encoded, prompt, 10 + len(audio) // 2000)
-        return Transcript(
-            "" if decoded.no_speech > 0.6 else self._tokenizer.decode(decoded.tokens).strip(), language
-        )
+    def transcribe(
+        self, audio: Audio, language: str | None = None, usual: str | None = None, draft: str = ""
+    ) -> Transcript:
+        try:
+            language = language_code(language) if language else self.arguments.language
+        except ValueError as error:
+            raise S2SError(f"{error}.") from None
+        text = ""
+        for piece in filter(self._holds_speech, _pieces(audio)):
+            encoded = self._model.encode(piece, quick=True)
+            if language == "auto":
+                chances = self._model.languages(encoded) if self._model.multilingual else {"en": 1.0}
+                language = choose_language(
+                    chances, self.arguments.languages, usual, len(piece) / LISTENING_RATE
+                )
+            text += self._words(piece, encoded, self._prompt(language), draft)
+            draft = ""
+        if language == "auto":
+            language = usual or next(iter(self.arguments.languages), "en")
+        return Transcript(text.strip(), language)
+
+    def _holds_speech(self, audio: Audio) -> bool:
+        """Whisper writes subtitles for silence and noise, and is often sure of them."""
+        detect = self._vad.detector()
+        frames = np.pad(audio, (0, -len(audio) % VAD_FRAME)).reshape(-1, VAD_FRAME)
+        return any(detect(frame) >= _SPEECH for frame in frames)
+
+    def _words(self, audio: Audio, encoded: Any, prompt: list[int], draft: str) -> str:
+        limit = min(_TOKENS_PER_S * len(audio) // LISTENING_RATE + 12, _MOST_TOKENS)
+        guess = self._tokenizer.encode(f" {draft}".rstrip(), add_special_tokens=False).ids
+        decoded = self._model.decode(encoded, prompt, limit, guess)
+        if len(decoded.tokens) >= limit or _repeats(decoded.tokens):
+            # A quick pass can loop. If the full window also hears the repetition, it was really said.
+            decoded = self._model.decode(
+                self._model.encode(audio, quick=False), prompt, limit, decoded.tokens
+            )
+        tokens = _without_loop(decoded.tokens) if len(decoded.tokens) >= limit else decoded.tokens
+        text: str = self._tokenizer.decode(tokens)
+        return "" if _imagined(decoded) or not re.search(r"\w", text) else text
+
+    def _prompt(self, language: str) -> list[int]:
+        if language not in self._special or not (self._model.multilingual or language == "en"):
+            raise S2SError(f"The model {self._name} does not know the language {language!r}.")
+        task = [language, "transcribe"] if self._model.multilingual else []
+        return [self._special[name] for name in ("startoftranscript", *task, "notimestamps")]
+
+    @property
+    def _device(self) -> str:
+        if self.arguments.device != "auto":
+            return self.arguments.device
+        return "cuda" if machine.best_device() == "cuda" else "cpu"
+
+    @property
+    def _name(self) -> str:
+        return self.arguments.model or _DEFAULT_MODELS[self._device]
+
+    def _folder(self) -> Path:
+        source = hub.fetch(self._name, _FILES)
+        if _is_ctranslate2(source):
+            return source
+        runtime = "onnx" if (self._device, self.arguments.runtime) == ("cpu", "auto") else "ct2"
+        return hub.converted(source, f"{__package__}.{runtime}_convert")
+
+
+def _is_ctranslate2(folder: Path) -> bool:
+    return (folder / "model.bin").exists()
+
+
+def _pieces(audio: Audio) -> Iterator[Audio]:
+    """Pieces that fit Whisper's window, each cut at the quietest tenth of a second in its second half."""
+    step, half = LISTENING_RATE // 10, _LONGEST // 2
+    while len(audio) > _LONGEST:
+        cut = half + int(audio[half:_LONGEST].reshape(-1, step).std(axis=1).argmin()) * step + step // 2
+        yield audio[:cut]
+        audio = audio[cut:]
+    yield audio
+
+
+def _imagined(decoded: Decoded) -> bool:
+    return decoded.no_speech > _NO_SPEECH and decoded.confidence < _UNSURE
+
+
+def _repeats(tokens: Sequence[int]) -> bool:
+    """Whether half or more of the text is a repeat of what came before."""
+    pairs = list(zip(tokens, tokens[1:], strict=False))
+    return len(pairs) >= 3 and len(set(pairs)) <= (len(pairs) + 1) * 0.6
+
+
+def _without_loop(tokens: list[int]) -> list[int]:
+    """A decoding that never ended, up to where it began to go round."""
+    loop = re.search(r"(.+?)\1{2,}.{0,20}\Z", "".join(chr(token) for token in tokens), re.DOTALL)
+    return tokens[: loop.end(1)] if loop else tokens

@@ -1,10 +1,13 @@
 """What the handler needs of a runtime."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-import numpy as np
-from numpy.typing import NDArray
+from s2s.contracts import Audio
+
+FULL_WINDOW = 3000
+"""Frames in the 30 s that Whisper was trained on."""
 
 
 @dataclass(frozen=True)
@@ -17,13 +20,13 @@ class Decoded:
 
 
 class Model(Protocol):
-    bands: int
     multilingual: bool
 
-    def encode(self, features: NDArray[np.float32]) -> Any: ...
+    def encode(self, audio: Audio, quick: bool) -> Any:
+        """A `quick` encoding may skimp on the silence that fills the window."""
 
     def languages(self, encoded: Any) -> dict[str, float]:
         """The chance of each language, by its code."""
 
-    def decode(self, encoded: Any, prompt: list[int], limit: int) -> Decoded:
-        """At most `limit` tokens, greedily."""
+    def decode(self, encoded: Any, prompt: list[int], limit: int, draft: Sequence[int]) -> Decoded:
+        """At most `limit` tokens, greedily. A `draft` may save time; each of its tokens is checked."""

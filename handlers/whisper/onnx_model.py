@@ -1,0 +1,91 @@
+"""Whisper on ONNX Runtime, which spends almost nothing on the silence in its window."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from s2s import machine
+from s2s.contracts import Audio
+
+from ..mel import HOP, log_mel
+from ..onnx_session import CachedDecoder, open_session
+from .model import FULL_WINDOW, Decoded
+
+_POSITIONS = FULL_WINDOW // 2
+_MARGIN = 25  # positions of silence, 20 ms each, that are kept in full after the audio
+_STRIDE = 10  # beyond that, one position in so many is kept; at 20, words begin to suffer
+_MULTILINGUAL_END = 50257  # the English-only vocabulary ends its text one token earlier
+
+
+class OnnxModel:
+    def __init__(self, folder: Path, special_tokens: Mapping[str, int]) -> None:
+        self._encoder = open_session(folder / "encoder.onnx", machine.threads())
+        self._decoder = open_session(folder / "decoder.onnx", machine.threads())
+        self._bands = self._encoder.get_inputs()[0].shape[1]
+        self._heard = [output.name for output in self._encoder.get_outputs()]
+        self._start, self._end = special_tokens["startoftranscript"], special_tokens["endoftext"]
+        self._no_speech = special_tokens["notimestamps"] - 1
+        self._languages = {
+            code: token
+            for code, token in special_tokens.items()
+            if self._start < token < special_tokens["translate"]
+        }
+        banned = json.loads((folder / "banned_tokens.json").read_bytes())
+        self._banned = np.array([token for token in banned if token < self._end], int)
+        self.multilingual = self._end == _MULTILINGUAL_END
+
+    def encode(self, audio: Audio, quick: bool) -> dict[str, Any]:
+        """Whisper leans on the silence after the speech: cut it off, and it mishears and repeats itself.
+        Silent positions are much alike, though, so one can stand for many if attention counts it so often.
+        """
+        whole = min(len(audio) // (2 * HOP) + _MARGIN, _POSITIONS) if quick else _POSITIONS
+        positions = np.concatenate([np.arange(whole), np.arange(_POSITIONS - 1, whole - 1, -_STRIDE)[::-1]])
+        log_counts = np.log(np.diff(positions, prepend=-1), dtype=np.float32)
+        features = log_mel(audio, 2 * len(positions), self._bands)
+        with machine.all_cores:
+            heard = self._encoder.run(
+                None, {"features": features, "positions": positions, "log_counts": log_counts}
+            )
+        return dict(zip(self._heard, heard, strict=True)) | {"log_counts": log_counts}
+
+    def languages(self, encoded: dict[str, Any]) -> dict[str, float]:
+        (logits,) = CachedDecoder(self._decoder, 1, encoded).read([self._start])
+        chances = _softmax(logits[list(self._languages.values())])
+        return dict(zip(self._languages, chances.tolist(), strict=True))
+
+    def decode(self, encoded: dict[str, Any], prompt: list[int], limit: int, draft: Sequence[int]) -> Decoded:
+        decoder = CachedDecoder(self._decoder, len(prompt) + limit, encoded)
+        guess = list(draft[:limit])
+        rows = decoder.read(prompt + guess)
+        no_speech, rows = float(_softmax(rows[0])[self._no_speech]), rows[len(prompt) - 1 :]
+        tokens: list[int] = []
+        surprise = 0.0
+        while True:
+            # Each row holds good for as long as the tokens before it were guessed right.
+            for logits, guessed in zip(rows[:, : self._end + 1], [*guess, None], strict=True):
+                logits[self._banned] = -np.inf
+                token = int(logits.argmax())
+                surprise -= float(np.log(_softmax(logits)[token]))
+                if token == self._end or len(tokens) == limit:
+                    return Decoded(tokens, -surprise / (len(tokens) + 1), no_speech)
+                tokens.append(token)
+                if token != guessed:
+                    break
+            decoder.rewind(len(prompt) + len(tokens) - 1)
+            guess = _continuation(draft, tokens)[: limit - len(tokens)]
+            rows = decoder.read([token, *guess])
+
+
+def _continuation(draft: Sequence[int], tokens: list[int]) -> list[int]:
+    """What follows the newest token in the draft, at about the same place."""
+    nearby = range(max(0, len(tokens) - 3), min(len(draft), len(tokens) + 3))
+    return next((list(draft[index + 1 :]) for index in nearby if draft[index] == tokens[-1]), [])
+
+
+def _softmax(logits: NDArray[np.float32]) -> NDArray[np.float32]:
+    weights: NDArray[np.float32] = np.exp(logits - logits.max())
+    return weights / weights.sum()

@@ -125,6 +125,16 @@ class FakeUtterance:
             self._listener(SpeechChunk(self._word, self._spoken))
 
 
+class Lent:
+    """A loaded handler that outlives the pipeline that borrows it."""
+
+    def __init__(self, handler):
+        self._handler = handler
+
+    def __getattr__(self, name):
+        return (lambda: None) if name in ("load", "close") else getattr(self._handler, name)
+
+
 def fake_handlers(**chosen):
     return Handlers(**{"vad": FakeVAD(), "stt": FakeSTT(), "llm": FakeLLM(), "tts": FakeTTS()} | chosen)
 

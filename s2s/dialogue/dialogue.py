@@ -160,20 +160,21 @@ class Dialogue:
         starved = now - self._listening.heard_at >= max(AUDIO_GAP, needed - silence)
         if (silence and silence >= needed) or starved or turn.seconds >= taking.max_turn:
             self._listening.end(options, now, keep_silence=True)
-            if not transcript or transcript.text or turn.error:  # else it was only a noise
+            if not transcript or transcript.text or turn.prompting.error:  # else it was only a noise
                 self._commit(turn, answer=options.create_reply)
 
     def _commit(self, turn: Turn, answer: bool) -> None:
         item = Item(turn.id, "user")
         self._out.put(TurnCommitted(turn.id, self._history.append(item)))
         self._unread.append((turn, item, answer))
+        self._prompting = turn.prompting
 
     def _collect_transcripts(self) -> None:
         while self._unread and (transcript := self._unread[0][0].transcript):
             turn, item, answer = self._unread.pop(0)
             item.text = transcript.text
-            self._out.put(Transcribed(turn.id, transcript.text, turn.seconds, turn.error))
-            self._prompting, self._prepared = turn.prompting, None
+            self._out.put(Transcribed(turn.id, transcript.text, turn.seconds, turn.prompting.error))
+            self._prepared = None
             self._owed |= answer and bool(transcript.text)
             if transcript.text and turn.seconds >= TELLS_LANGUAGE:
                 self._listening.usual_language = transcript.language
@@ -222,7 +223,7 @@ class Dialogue:
         asked = reply.request.instructions if reply.request else None
         answered = self._history.before(reply.item)
         if answered and answered.role == "user" and not answered.text and asked is None:
-            reply.end("completed")  # a client committed noise and asked for an answer to it
+            reply.decline()  # a client committed noise and asked for an answer to it
         else:
             self._ask(reply, self._instructions if asked is None else asked, "", now)
 

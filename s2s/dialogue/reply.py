@@ -140,6 +140,10 @@ class Reply:
         else:
             self._prioritize()
 
+    def decline(self) -> None:
+        """End without a word, because the turn gave nothing to answer."""
+        self._finish(self._prompting.error if self._prompting else None)
+
     def stop(self, status: ReplyStatus, now: float) -> None:
         """Fall silent, and keep only what has been heard."""
         self.item.truncate(self.playout.sent - self.playout.unplayed(now))

@@ -37,6 +37,8 @@ class Prompting:
     ended: float
     """When the user's last speech sample, or a typed request, arrived."""
     stt: Span = field(default_factory=Span)
+    error: str | None = None
+    """Why some of the turn could not be transcribed."""
     discarded_guesses: int = 0
     discarded_tokens: int = 0
 

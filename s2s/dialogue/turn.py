@@ -55,7 +55,6 @@ class Turn:
     draft: str = ""
     """The newest words known, while the user goes on."""
     guesses: int = 0
-    error: str | None = None
     _sealed: list[Reading] = field(default_factory=list)
     _final: Reading | None = None
     _glance: Reading | None = None
@@ -125,7 +124,7 @@ class Turn:
             reading.span.began = now
             return
         if isinstance(outcome, Exception) and reading is not self._glance:
-            self.error = describe(outcome)
+            self.prompting.error = describe(outcome)
         reading.transcript = outcome if isinstance(outcome, Transcript) else Transcript("", "")
         reading.span.answered = now
         self.draft = self._join(self._final or self._glance)

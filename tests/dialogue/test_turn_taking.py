@@ -149,6 +149,7 @@ def test_a_manual_turn_is_answered_once_it_is_transcribed():
     call = Simulation(options=MANUAL).say("One.").pause(3).say("Two.").send(CommitAudio(), CreateReply())
     assert [type(event) for event in call.all(Event)] == [TurnCommitted, ReplyStarted]
     assert call.wait(0.5).prompt == ["One. Two."]
+    assert call.all(TurnReport)[0].stt_latency == pytest.approx(call.stt_delay)
     assert call.all(ReplyEnded)[0].status == "completed"
 
 
@@ -180,5 +181,7 @@ def test_a_failed_transcription_is_reported_and_the_next_turn_works():
     call = Simulation()
     working, call.stt.transcribe = call.stt.transcribe, fail
     assert call.say("Hello.").pause(3).all(Transcribed)[0].error == "The STT broke."
+    call.say("Hello?").send(CommitAudio(), CreateReply()).pause(1)
+    assert [(reply.status, reply.error) for reply in call.all(ReplyEnded)] == [("failed", "The STT broke.")]
     call.stt.transcribe = working
     assert call.say("Again.").pause(3).prompt == ["Again."]

@@ -91,7 +91,7 @@ class Upsample:
         self, weights: Weights, slots: int, inputs: int, outputs: int, rate: int, snake: Snake | None = None
     ) -> None:
         taps, self._outputs = 1 if snake is None else 2, outputs
-        kernel = weights.take("conv.weight", inputs, outputs, taps * rate).unflatten(2, (taps, rate))
+        kernel = weights.take("conv.weight", inputs, outputs, taps * rate).view(inputs, outputs, taps, rate)
         kernel = kernel.flip(2).permute(3, 1, 2, 0).reshape(rate * outputs, taps * inputs)
         self._linear = weights.linear(kernel, weights.take("conv.bias", outputs).repeat(rate))
         self._taps = None if snake is None else Taps(weights, slots, inputs, taps, 1, snake)
@@ -193,6 +193,6 @@ class Codec:
     def _look_up(self, slots: Tensor, starts: Tensor, width: int) -> Tensor:
         books, size, _ = self._books.shape
         index = (starts[:, None] + torch.arange(width, device=slots.device)) % LONGEST_CHUNK
-        # The end code has no sound. Its frame may be decoded before the host has seen it, and is then dropped.
+        # The end code has no sound. Its frame may be decoded before the host sees it, and is then dropped.
         codes = self._frames[slots[:, None], index].clamp(max=size - 1)
         return self._books[torch.arange(books, device=slots.device), codes].sum(2)

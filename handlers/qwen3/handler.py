@@ -1,8 +1,6 @@
 """The engine behind the TTS contract."""
 
-import re
 import threading
-import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -12,9 +10,7 @@ from typing import Annotated, Literal
 from pydantic import Field, field_validator
 
 from s2s import hub, machine
-from s2s.audio.chunks import Chunker
 from s2s.contracts import (
-    Audio,
     Busy,
     S2SError,
     SpeechChunk,
@@ -24,7 +20,6 @@ from s2s.contracts import (
     TTSArguments,
     Utterance,
 )
-from s2s.text import PhraseSplitter
 
 from .config import CONTEXT, LONGEST_CHUNK, SAMPLE_RATE, Config, Qwen3Error
 from .engine import Engine, Full
@@ -32,9 +27,9 @@ from .prompt import Prompt, language_name
 from .sizing import Card, default_model
 from .stream import Delivery, Stream
 from .text import Script, Vocabulary
+from .utterance import InChunks, Qwen3Utterance
 
 _FILES = ("*.json", "merges.txt", "*.safetensors")
-_FULL_STOP = re.compile(r"[.!?…。！？]\W*\Z")
 
 
 class Qwen3TTSArguments(TTSArguments):
@@ -156,19 +151,19 @@ class Qwen3TTSHandler:
     def speak(self, request: SpeechRequest, listener: SpeechListener) -> Utterance:
         if not self._engine:
             raise S2SError("Qwen3-TTS is not loaded.")
-        if request.speed != 1:
-            raise S2SError("Qwen3-TTS has no speed setting; ask for a pace in the style instructions.")
         settings = self.arguments
         with _as_user_errors():
             stream = Stream(
                 self._config,
                 self._prompt(request),
                 Script(self._vocabulary, settings.non_streaming_mode),
-                Delivery(settings.chunk_frames, request.held, settings.seed, settings.fixed_frames),
-                _InChunks(settings.streaming_chunk_size, listener),
+                Delivery(
+                    settings.chunk_frames, request.held, request.speed, settings.seed, settings.fixed_frames
+                ),
+                InChunks(settings.streaming_chunk_size, request.speed, listener),
             )
             self._engine.open(stream)
-        return _Utterance(self._engine, stream)
+        return Qwen3Utterance(self._engine, stream)
 
 
 @contextmanager
@@ -178,49 +173,3 @@ def _as_user_errors() -> Iterator[None]:
     except Qwen3Error as error:
         message = str(error)
         raise (Busy if isinstance(error, Full) else S2SError)(f"{message[0].upper()}{message[1:]}.") from None
-
-
-class _InChunks:
-    def __init__(self, size: int, listener: SpeechListener) -> None:
-        self._chunker, self._listener = Chunker(size), listener
-        self._said = 0
-
-    def audio(self, samples: Audio, said: int) -> None:
-        chunks, before = self._chunker.push(samples), self._said
-        self._said = max(said, before)
-        for count, chunk in enumerate(chunks, 1):
-            self._listener(SpeechChunk(chunk, before + (self._said - before) * count // len(chunks)))
-
-    def end(self, error: Exception | None) -> None:
-        if not error:
-            for chunk in self._chunker.flush():
-                self._listener(SpeechChunk(chunk, self._said))
-        self._listener(SpeechEnd(error))
-
-
-class _Utterance:
-    def __init__(self, engine: Engine, stream: Stream) -> None:
-        self._engine, self._stream = engine, stream
-        self._sentences = PhraseSplitter()
-
-    def write(self, text: str) -> None:
-        self._engine.tell(self._stream, lambda: self._pass_on(text))
-
-    def _pass_on(self, text: str) -> None:
-        """Every character goes to the script at once; the splitter only says where sentences end."""
-        script, passed = self._stream.script, len(self._sentences.pending)
-        for sentence in self._sentences.push(text):
-            script.write(sentence[passed:])
-            passed = max(passed - len(sentence), 0)
-            if _FULL_STOP.search(sentence):
-                script.end_sentence()
-        script.write(self._sentences.pending[passed:])
-
-    def finish(self) -> None:
-        self._engine.tell(self._stream, self._stream.script.finish)
-
-    def release(self) -> None:
-        self._engine.tell(self._stream, lambda: self._stream.release(time.monotonic()))
-
-    def cancel(self) -> None:
-        self._engine.cancel(self._stream)

@@ -25,7 +25,7 @@ class Linear:
     norm_eps: float | None
     """If set, the input is RMS-normalised first. The norm's gain is already folded into `weight`."""
     gated: bool
-    """If set, rows alternate between gate and value, and the output is silu(gate) * value."""
+    """If set, rows alternate between gate and value: the output is silu(gate) * value, with no residual."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Ops:
         """Add the new keys and values to the cache, and attend causally over it."""
         _, _, kv_heads, capacity, dim = layer.cache.shape
         positions = place.starts[:, None] + torch.arange(qkv.shape[1], device=qkv.device)
-        query, key, value = qkv.unflatten(2, (-1, dim)).split([layer.heads, kv_heads, kv_heads], 2)
+        query, key, value = torch.unflatten(qkv, 2, (-1, dim)).split([layer.heads, kv_heads, kv_heads], 2)
         cos, sin = layer.rotation[positions, :, None].unbind(2)
 
         def rotated(x: Tensor, index: int) -> Tensor:

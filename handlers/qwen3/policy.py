@@ -51,7 +51,7 @@ def fitting(sizes: Iterable[int], needed: int) -> int:
 
 
 def running_dry(slack: float, step_seconds: float) -> bool:
-    """Whether there is only just time for a newcomer's five steps, our own three, and the way to the player."""
+    """Whether there is only just time for a newcomer's steps, our own, and the way to the player."""
     return slack < 10 * step_seconds + 0.015
 
 

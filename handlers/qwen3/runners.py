@@ -32,14 +32,14 @@ class Arriving:
 
 class PlainRunner:
     def __init__(self, model: Model, shapes: Shapes, ops: Ops | None = None) -> None:
-        self.shapes, self._model, self._ops = shapes, model, ops or Ops()
+        self.shapes, self.model, self._ops = shapes, model, ops or Ops()
 
     @torch.no_grad()
     def launch(self, stage: Stage, orders: Sequence[Order]) -> Arriving:
         width = max(order.width for order in orders)
-        table = self._model.table(stage, orders, len(orders), width).to(self._model.device)
+        table = self.model.table(stage, orders, len(orders), width).to(self.model.device)
         span = max(order.start for order in orders) + width
-        return Arriving(self._model.step(stage, self._ops, table, width, span))
+        return Arriving(self.model.step(stage, self._ops, table, width, span))
 
 
 def batch_sizes(largest: int) -> list[int]:
@@ -55,7 +55,7 @@ def every_shape(shapes: Shapes) -> Iterator[tuple[Stage, int, int]]:
 
 class GraphRunner:
     def __init__(self, model: Model, shapes: Shapes, ops: Ops) -> None:
-        self.shapes, self._model = shapes, model
+        self.shapes, self.model = shapes, model
         self._stream = torch.cuda.Stream(priority=-1)  # ahead of the LLM, which has no deadline
         self._graphs: dict[tuple[Stage, int, int], tuple[torch.cuda.CUDAGraph, Tensor, Tensor]] = {}
         pool = torch.cuda.graph_pool_handle()
@@ -75,6 +75,6 @@ class GraphRunner:
         batch = fitting(batch_sizes(self.shapes[stage][width]), len(orders))
         graph, table, output = self._graphs[stage, width, batch]
         with torch.cuda.stream(self._stream):
-            table.copy_(self._model.table(stage, orders, batch, width), non_blocking=True)
+            table.copy_(self.model.table(stage, orders, batch, width), non_blocking=True)
             graph.replay()
             return Arriving(output[: len(orders)])

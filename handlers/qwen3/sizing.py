@@ -9,7 +9,7 @@ FEWEST_SLOTS = 2
 """A reply, and a guess at the next."""
 _MOST_SLOTS = 64
 _CPU_SLOTS = 4
-_SHARE_FOR_SLOTS = 0.25
+_OTHER_MODELS = 5 * GB
 
 
 @dataclass(frozen=True)
@@ -33,5 +33,6 @@ def default_slots(card: Card | None, config: Config, weight_bytes: int, item_siz
         return _CPU_SLOTS
     talker = config.talker
     slot = talker.num_hidden_layers * 2 * talker.num_key_value_heads * talker.head_dim * CONTEXT * item_size
-    affordable = int((card.free_bytes - weight_bytes) * _SHARE_FOR_SLOTS / slot) - 1  # less the spare
+    room = (card.free_bytes - weight_bytes - _OTHER_MODELS) / 2
+    affordable = int(room / slot) - 1  # one is the spare
     return max(FEWEST_SLOTS, min(affordable, _MOST_SLOTS))

@@ -26,6 +26,8 @@ class Delivery:
     chunk_frames: Sequence[int]
     """The frames in each chunk; the last number repeats."""
     held: bool = False
+    speed: float = 1
+    """How much faster than it is made the listener plays the audio."""
     seed: int | None = None
     fixed_frames: int | None = None
 
@@ -105,6 +107,6 @@ class Stream:
     def _play(self, samples: Samples, said: int, now: float) -> None:
         if len(samples):
             self._chunks += 1
-            self._unplayed = max(self._due - now, 0) + len(samples) / SAMPLE_RATE
+            self._unplayed = max(self._due - now, 0) + len(samples) / SAMPLE_RATE / self._delivery.speed
             self._due = now + self._unplayed
             self.listener.audio(samples, said)

@@ -70,7 +70,12 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         help="files or folders, one turn to a file; with none, synthesised questions",
     )
     bench.add_argument("--turns", type=_count, metavar="N", help="use only the first N recordings")
-    bench.add_argument("--json", action="store_true", help="print the figures as JSON")
+
+    load = command("bench tts", "measure the voice's time to first audio under load")
+    load.add_argument("--rps", nargs="+", type=_rate, default=[1], metavar="N", help="requests a second")
+    load.add_argument("--seconds", type=_count, default=20, metavar="N", help="how long at each rate")
+    for measuring in (bench, load):
+        measuring.add_argument("--json", action="store_true", help="print the figures as JSON")
 
     # The settings are read apart from the rest, so that they count before the command as well as after it.
     general, rest = settings.parse_known_args(argv)
@@ -85,3 +90,9 @@ def _count(text: str) -> int:
     if not (text.isdecimal() and int(text)):
         raise argparse.ArgumentTypeError("give a whole number from 1 up")
     return int(text)
+
+
+def _rate(text: str) -> float:
+    if not (text.replace(".", "", 1).isdecimal() and 0 < float(text) <= 1000):
+        raise argparse.ArgumentTypeError("give a number above 0, up to 1000")
+    return float(text)

@@ -20,7 +20,7 @@ FRAMES = 54
 """The mean length of the utterances in Nari Labs' benchmark."""
 
 
-def run_peer(packages: Path, **job: object) -> dict[str, Any]:
+def run_peer(packages: Path | None, **job: object) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as scratch:
         output = Path(scratch, "results.npz")
         command = [
@@ -28,7 +28,9 @@ def run_peer(packages: Path, **job: object) -> dict[str, Any]:
             Path(__file__).with_name("peer.py"),
             json.dumps(job | {"output": output}, default=str),
         ]
-        environment = os.environ | {"PYTHONPATH": str(packages), "HF_HUB_OFFLINE": "1"}
+        environment = (
+            os.environ | {"HF_HUB_OFFLINE": "1"} | ({"PYTHONPATH": str(packages)} if packages else {})
+        )
         run = subprocess.run(command, env=environment, capture_output=True, text=True)
         if run.returncode:
             raise RuntimeError(f"The peer failed:\n{run.stderr[-3000:]}")

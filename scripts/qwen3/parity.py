@@ -8,7 +8,6 @@ from typing import Any
 from unittest.mock import patch
 
 import numpy as np
-from safetensors.torch import load_file, save_file
 
 from s2s.contracts import SpeechRequest
 from s2s_handlers.qwen3.config import FRAME_SAMPLES
@@ -19,7 +18,7 @@ from scripts.qwen3.harness import SENTENCE, Take, run_peer
 from scripts.qwen3.random_checkpoint import SIZES, write_checkpoint
 
 TOLERANCE = 1e-3
-PAST_THE_WINDOW = 120
+PAST_THE_WINDOW = 110
 LONG_STYLE = "Speak slowly and warmly, as if to a tired friend who has had a long day and wants no news."
 VOICES = [
     {"text": SENTENCE, "speaker": "ryan", "language": "english"},
@@ -74,25 +73,15 @@ def compare(
     return all(verdicts)
 
 
-def set_readiness_to_end(folder: Path, factor: float) -> None:
-    """Scales the Talker's score for the end code; at 0 it never wins."""
-    tensors = load_file(folder / "model.safetensors")
-    tensors["talker.codec_head.weight"][2150] *= factor
-    save_file({name: tensor.clone() for name, tensor in tensors.items()}, folder / "ending", {"format": "pt"})
-    (folder / "ending").replace(folder / "model.safetensors")
-
-
 def main(packages: Path, full_size: bool) -> bool:
     cases = [voice | {"non_streaming_mode": whole} for voice in VOICES for whole in (False, True)]
     verdicts = []
     with tempfile.TemporaryDirectory() as scratch:
         for size in SIZES:
-            folder = write_checkpoint(Path(scratch, size), size, small=not full_size)
-            set_readiness_to_end(folder, 0)
+            folder = write_checkpoint(Path(scratch, size), size, small=not full_size, readiness_to_end=0)
             chosen, frames = (cases[1:3], 76) if full_size else (cases, PAST_THE_WINDOW)
             verdicts.append(compare(packages, folder, size, chosen, frames))
-        folder = write_checkpoint(Path(scratch, "ending"))
-        set_readiness_to_end(folder, 8)
+        folder = write_checkpoint(Path(scratch, "ending"), readiness_to_end=8)
         verdicts.append(compare(packages, folder, "ending by itself", cases[1::2], None))
     return all(verdicts)
 

@@ -168,11 +168,16 @@ def invent(config: Config, device: torch.device) -> tuple[dict[str, Tensor], dic
     return sources[0].made, sources[1].made
 
 
-def write_checkpoint(folder: Path, size: str = "1.7B", small: bool = True, device: str = "cpu") -> Path:
+def write_checkpoint(
+    folder: Path, size: str = "1.7B", small: bool = True, device: str = "cpu", readiness_to_end: float = 1
+) -> Path:
+    """`readiness_to_end` scales the Talker's score for the end code; at 0 it never wins."""
     write_configs(folder, size, small)
+    config = Config.read(folder)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        main, codec = invent(Config.read(folder), torch.device(device))
+        main, codec = invent(config, torch.device(device))
+    main["talker.codec_head.weight"][config.talker.codec_eos_token_id] *= readiness_to_end
     save_file(main, folder / "model.safetensors", {"format": "pt"})
     save_file(codec, folder / "speech_tokenizer/model.safetensors", {"format": "pt"})
     return folder

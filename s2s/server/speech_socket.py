@@ -1,0 +1,107 @@
+"""`WS /v1/audio/speech/ws`: text in pieces, and one utterance out. The protocol is Nari Labs'."""
+
+import asyncio
+from contextlib import closing, suppress
+from typing import Any, Literal
+
+from starlette import status
+from starlette.types import Receive, Scope, Send
+from starlette.websockets import WebSocket, WebSocketDisconnect
+
+from s2s.audio.pcm import to_pcm16
+from s2s.contracts import S2SError, TTSHandler
+from s2s.realtime.wire import WIRE_RATE, ProtocolError, Shape, checked, new_id
+from s2s.server.speaking import Speaking, SpeechOptions, described, first_to_end, json_object
+
+PROTOCOL = "nari.speech.v1"
+LONGEST_TEXT = 20_000
+PATIENCE_SECONDS = 30.0
+"""An utterance holds one of the voice's places, so it may not wait for its text for ever."""
+
+_AUDIO = {"encoding": "pcm_s16le", "sample_rate": WIRE_RATE, "channels": 1}
+
+
+class _Start(SpeechOptions):
+    type: Literal["request.start"]
+    response_format: Literal["pcm"] = "pcm"
+
+
+class _Input(Shape):
+    type: Literal["input_text.append", "input_text.end", "response.cancel"]
+    sequence: int | None = None
+    text: str = ""
+
+
+class SpeechSocket:
+    def __init__(self, tts: TTSHandler) -> None:
+        self._tts = tts
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        socket = WebSocket(scope, receive, send)
+        await socket.accept(PROTOCOL if PROTOCOL in scope["subprotocols"] else None)
+        with suppress(WebSocketDisconnect):
+            try:
+                await _Exchange(socket).run(self._tts)
+            except (ProtocolError, S2SError) as error:
+                http_status, content = described(error)
+                await socket.send_json({"type": "error", **content})
+                codes = {400: status.WS_1008_POLICY_VIOLATION, 503: status.WS_1013_TRY_AGAIN_LATER}
+                await socket.close(codes.get(http_status, status.WS_1011_INTERNAL_ERROR))
+            else:
+                await socket.close()
+
+
+class _Exchange:
+    def __init__(self, socket: WebSocket) -> None:
+        self._socket = socket
+        self._chunks, self._stop_reason = 0, "stop"
+
+    async def run(self, tts: TTSHandler) -> None:
+        await self._send("session.created", protocol=PROTOCOL, audio=_AUDIO)
+        options, request_id = checked(_Start, await self._receive(PATIENCE_SECONDS)), new_id("speech")
+        with closing(Speaking(tts, options)) as speaking:
+            await self._send("request.configured")
+            await self._send("response.started", request_id=request_id, audio=_AUDIO)
+            await first_to_end(self._read(speaking), self._write(speaking))
+        await self._send(
+            "response.done", request_id=request_id, stop_reason=self._stop_reason, audio_chunks=self._chunks
+        )
+
+    async def _read(self, speaking: Speaking) -> None:
+        sequence = length = 0
+        ended = False
+        while True:
+            event = checked(_Input, await self._receive(None if ended else PATIENCE_SECONDS))
+            if event.type == "response.cancel":
+                self._stop_reason = "cancelled"
+                return
+            if ended:
+                raise ProtocolError("input_already_ended", "The text has ended; open another socket.")
+            if event.sequence not in (None, sequence):
+                raise ProtocolError("invalid_value", f"sequence: expected {sequence}.", "sequence")
+            if (length := length + len(event.text)) > LONGEST_TEXT:
+                message = f"The text is longer than {LONGEST_TEXT} characters."
+                raise ProtocolError("string_above_max_length", message, "text")
+            speaking.write(event.text)
+            await self._send("input_text.ack", event=event.type, sequence=sequence)
+            if ended := event.type == "input_text.end":
+                speaking.finish()
+            sequence += 1
+
+    async def _write(self, speaking: Speaking) -> None:
+        async for samples in speaking.audio():
+            await self._socket.send_bytes(to_pcm16(samples))
+            self._chunks += 1
+
+    async def _receive(self, timeout: float | None) -> dict[str, Any]:
+        try:
+            async with asyncio.timeout(timeout):
+                message = await self._socket.receive()
+        except TimeoutError:
+            raise ProtocolError("input_timeout", f"Nothing came for {timeout:g} seconds.") from None
+        if message["type"] == "websocket.disconnect":
+            raise WebSocketDisconnect
+        return json_object(message.get("text") or message.get("bytes") or "")
+
+    async def _send(self, kind: str, **fields: Any) -> None:
+        await self._socket.send_json({"type": kind, **fields})

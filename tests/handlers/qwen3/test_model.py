@@ -1,0 +1,130 @@
+import hashlib
+import shutil
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+from s2s_handlers.qwen3 import loading
+from s2s_handlers.qwen3.config import CONTEXT, Config, Qwen3Error, Sampling
+from s2s_handlers.qwen3.model import Model
+from s2s_handlers.qwen3.ops import Ops
+from s2s_handlers.qwen3.orders import DRAWS, Stage
+from s2s_handlers.qwen3.policy import shapes_for
+from s2s_handlers.qwen3.rehearsal import made_up
+from s2s_handlers.qwen3.runners import PlainRunner
+from s2s_handlers.qwen3.sizing import GB, Card, default_dtype, default_model, default_slots
+from scripts.qwen3.random_checkpoint import invent, write_configs
+
+# Of the sorted (name, shape) pairs in the published 1.7B file, and of the decoder's in the Codec's file.
+PUBLISHED = [
+    (404, "bff4050f957850babd30d4a15c38fbefe5e271795c039a2c0d6c1769d7ef3a67"),
+    (271, "34534cc212b3db66c58abea1f3ee93632e1d7d808b3452c36895e786580d65c2"),
+]
+
+
+def load(folder):
+    return Model.load(folder, Config.read(folder), torch.device("cpu"), torch.float32, slots=2)
+
+
+def full_size(folder, size):
+    write_configs(folder, size, small=False)
+    return Config.read(folder)
+
+
+def test_the_full_size_tensors_are_the_published_ones(tmp_path):
+    files = invent(full_size(tmp_path, "1.7B"), torch.device("meta"))
+    listings = [sorted((name, tuple(tensor.shape)) for name, tensor in file.items()) for file in files]
+    assert [(len(pairs), hashlib.sha256(repr(pairs).encode()).hexdigest()) for pairs in listings] == PUBLISHED
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (
+            lambda tensors: tensors.pop("talker.model.norm.weight"),
+            "lacks the tensor talker.model.norm.weight",
+        ),
+        (lambda tensors: tensors.update(extra=torch.zeros(1)), "1 unexpected tensors, such as extra"),
+        (lambda tensors: tensors.update({"talker.model.norm.weight": torch.zeros(3)}), r"shape \(3,\), not"),
+    ],
+)
+def test_loading_is_strict(checkpoint, tmp_path, change, message):
+    folder, tensors = (
+        shutil.copytree(checkpoint, tmp_path / "copy"),
+        load_file(checkpoint / "model.safetensors"),
+    )
+    change(tensors)
+    save_file(tensors, folder / "model.safetensors")
+    with pytest.raises(Qwen3Error, match=message):
+        load(folder)
+
+
+@pytest.mark.parametrize(
+    ("stage", "width"), [(Stage.TALKER, 1), (Stage.TALKER, 10), (Stage.PREDICTOR, 1), (Stage.CODEC, 2)]
+)
+def test_a_step_is_one_graph_with_static_shapes_and_no_read_back(checkpoint, stage, width):
+    model, graphs = load(checkpoint), []
+
+    def keep(graph, _inputs):
+        graphs.append(graph)
+        return graph
+
+    torch.compiler.reset()
+    traced = torch.compile(model.step, backend=keep, fullgraph=True, dynamic=False)
+    for start, slots in ((0, range(2)), (7, range(1, 2))):  # other positions, slots and padding
+        table = model.table(stage, made_up(model, stage, slots, start, width), 2, width)
+        traced(stage, Ops(), table, width, CONTEXT)
+    (graph,) = graphs
+    assert not {"item", "tolist", "nonzero", "cpu", "numpy"} & {
+        str(node.target) for node in graph.graph.nodes
+    }
+    values = [node.meta.get("example_value") for node in graph.graph.nodes]
+    assert all(type(size) is int for value in values if torch.is_tensor(value) for size in value.shape)
+
+
+def test_sampling_follows_the_top_k_odds():
+    logits = torch.tensor([0.0, 2.0, -1.0, 1.0]).expand(1024, 1, 4)
+    draws = torch.arange(0, DRAWS, DRAWS // 1024)
+    codes, _ = Ops().sample(logits, draws, Sampling(temperature=0.5, top_k=2), torch.zeros(4, 1))
+    best = torch.tensor(2.0).sigmoid()
+    assert torch.allclose(codes.bincount() / 1024, torch.tensor([0, best, 0, 1 - best]), atol=2e-3)
+
+
+class WrongAttention(Ops):
+    def attend(self, *arguments):
+        return super().attend(*arguments).flip(-1)
+
+
+class WrongSampling(Ops):
+    def sample(self, logits, *arguments):
+        return super().sample(logits.roll(1, -1).nan_to_num(neginf=-99), *arguments)
+
+
+@pytest.mark.parametrize(
+    ("ops", "reason"), [(Ops(), None), (WrongAttention(), "talker"), (WrongSampling(), "unlikely codes")]
+)
+def test_a_fast_path_serves_only_if_it_agrees_with_the_plain_one(
+    checkpoint, monkeypatch, caplog, ops, reason
+):
+    model, shapes = load(checkpoint), shapes_for(2, [2])
+    fast = PlainRunner(model, shapes, ops)
+    monkeypatch.setattr(loading, "fast_runner", lambda *_: fast)
+    assert (loading.checked_runner(model, shapes) is fast) == (reason is None)
+    assert (f"disagrees with the plain path ({reason}" in caplog.text) == (reason is not None)
+
+
+@pytest.mark.parametrize(
+    ("card", "size", "dtype", "slots"),
+    [
+        (Card(78 * GB, (9, 0)), "1.7B", "bfloat16", 64),
+        (Card(23 * GB, (8, 9)), "1.7B", "bfloat16", 32),
+        (Card(7 * GB, (8, 6)), "0.6B", "bfloat16", 2),
+        (Card(15 * GB, (7, 5)), "0.6B", "float32", 6),
+    ],
+)
+def test_defaults_follow_the_card(tmp_path, card, size, dtype, slots):
+    item_size = getattr(torch, dtype).itemsize
+    weights = {"0.6B": 0.9e9, "1.7B": 1.9e9}[size] * item_size
+    assert (size in default_model(card), default_dtype(card)) == (True, dtype)
+    assert default_slots(card, full_size(tmp_path, size), weights, item_size) == slots

@@ -11,6 +11,7 @@ from pathlib import Path
 import av
 import numpy as np
 
+from s2s.audio.encoding import mono_frame
 from s2s.audio.resample import resample
 from s2s.contracts import Audio, S2SError
 
@@ -81,13 +82,11 @@ def write_audio(path: Path, samples: Audio, sample_rate: int) -> None:
     """Write mono audio in the format that the file's name implies."""
     check_audio_output(path)
     codec = _CODECS[path.suffix.lower()]
-    frame = av.AudioFrame.from_ndarray(np.ascontiguousarray(samples[None]), format="flt", layout="mono")
-    frame.sample_rate = sample_rate
     with replacing(path) as draft, av.open(str(draft), "w") as container:
         rate = _OPUS_RATE if codec == "libopus" else sample_rate
         stream = container.add_stream(codec, rate=rate, layout="mono")
         assert isinstance(stream, av.AudioStream)
-        container.mux([*stream.encode(frame), *stream.encode(None)])
+        container.mux([*stream.encode(mono_frame(samples, sample_rate)), *stream.encode(None)])
 
 
 @contextmanager

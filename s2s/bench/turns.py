@@ -1,6 +1,5 @@
 """Voice-to-voice latency: recordings go through real sessions in real time, one session to a recording."""
 
-import math
 import threading
 from collections.abc import Sequence
 from contextlib import closing
@@ -8,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from s2s.audio.recording import RecordingStreamer
+from s2s.bench.figures import bars, percentiles
 from s2s.contracts import Audio, S2SError
 from s2s.dialogue.commands import CancelReply
 from s2s.dialogue.events import Event, ReplyAudio, ReplyEnded, SpeechStarted, Transcribed, TurnReport
@@ -23,7 +23,6 @@ STAGES = {
 """The fields of a `TurnReport` that lie between the user's last word and the first sound, by their labels."""
 
 _TOTAL = "first_audio_latency"
-_BAR_WIDTH = 40
 
 
 @dataclass(frozen=True)
@@ -74,24 +73,14 @@ def summary(trials: Sequence[Trial]) -> dict[str, Any]:
         "cut_in": sum(trial.cut_in for trial in trials),
     }
     for key in (*STAGES, _TOTAL):
-        times = sorted(getattr(report, key) or 0.0 for report in reports)
-        ranks = {"p50_ms": 0.5, "p95_ms": 0.95}
-        figures[key] = {
-            name: milliseconds(times[math.ceil(rank * len(times)) - 1]) for name, rank in ranks.items()
-        }
+        figures[key] = percentiles(getattr(report, key) or 0.0 for report in reports)
     return figures
 
 
 def chart(figures: dict[str, Any]) -> str:
-    """A bar for each stage: solid up to its median, and shaded on to its 95th percentile."""
     rows = {label: figures[key] for key, label in (STAGES | {_TOTAL: "voice to voice"}).items()}
-    scale = _BAR_WIDTH / max(1, *(row["p95_ms"] for row in rows.values()))
-    lines = [f"{'ms':15}{'p50':>6}{'p95':>6}"]
-    for label, row in rows.items():
-        bar = ("█" * round(row["p50_ms"] * scale)).ljust(round(row["p95_ms"] * scale), "░")
-        lines.append(f"{label:15}{row['p50_ms']:6}{row['p95_ms']:6}  {bar}".rstrip())
-    lines.append("{turns} turns, {unanswered} unanswered, {cut_in} cut in on".format_map(figures))
-    return "\n".join(lines)
+    counts = "{turns} turns, {unanswered} unanswered, {cut_in} cut in on".format_map(figures)
+    return "\n".join([*bars(rows), counts])
 
 
 def milliseconds(seconds: float | None) -> int:

@@ -165,7 +165,7 @@ class TTSHandler(Handler, Protocol):
 
 
 class AudioStreamer(Protocol):
-    """A microphone and a speaker, or what stands in for them. Both run in real time; no call blocks for long."""
+    """A microphone and a speaker, or their stand-ins. Both run in real time; no call blocks for long."""
 
     def start(
         self, hear: Callable[[Audio], None], ended: Callable[[Exception | None], None], rate: int

@@ -59,6 +59,8 @@ class Transcript:
     text: str
     """Empty when the audio holds no speech."""
     language: str
+    last_word: float = 1.0
+    """The chance that the last word is right. A model that hears half a sentence may invent its end."""
 
 
 class STTHandler(Handler, Protocol):

@@ -183,7 +183,8 @@ class Dialogue:
         speculation = self._rules.speculation
         allowed = speculation.max_remote_guesses if self._rules.remote_llm else math.inf
         wanted = speculation.enable and self._options.create_reply and turn.guesses < allowed
-        if wanted and not (self._guess or self._reply or self._unread):
+        due = self._listening.silence >= speculation.vad_horizon
+        if wanted and due and not (self._guess or self._reply or self._unread):
             turn.guesses += 1
             self._guess = self._new_reply(now)
             self._ask(self._guess, self._instructions, words, now)

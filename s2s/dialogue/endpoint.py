@@ -15,6 +15,9 @@ from s2s.dialogue.settings import TurnTakingArguments
 
 FINISHED, UNMARKED, UNSURE, UNFINISHED = 0.0, 0.5, 1.0, 2.0
 SOUNDS_UNFINISHED, SOUNDS_FINISHED = 0.25, 0.85
+INVENTED, HEARD = 0.35, 0.6
+FEWEST_TO_INVENT = 4
+"""A shorter turn has too little context for its last word's chance to mean anything."""
 DICTATED = 3
 """Digits in a row that suggest a number being read out."""
 
@@ -52,7 +55,9 @@ def doubt_from_words(transcript: Transcript) -> float:
         return UNSURE
     if _trailing_digits(words, known.get("numbers", frozenset())) >= DICTATED:
         return UNSURE
-    return FINISHED if _FULL_STOP.search(text) else UNMARKED
+    marked = FINISHED if _FULL_STOP.search(text) else UNMARKED
+    last_word = transcript.last_word if len(words) >= FEWEST_TO_INVENT else 1
+    return float(np.interp(last_word, (INVENTED, HEARD), (UNSURE, marked)))
 
 
 def _trailing_digits(words: list[str], numbers: frozenset[str]) -> int:

@@ -51,8 +51,8 @@ class Listening:
             self.turn.add(frame, now)
             if speech and self._rules.reads_ahead:
                 self.turn.glance(now)
-            elif not manual and self.silence >= self._rules.speculation.vad_horizon:
-                self._pause(self.turn, options, now)
+            elif not manual and self.silence >= self._rules.speculation.vad_horizon / 2:
+                self._pause(self.turn, options, now)  # early, so that the words are known by the horizon
         elif speech or manual:
             self.turn = self._begin(options)
             self._announced = not manual

@@ -25,6 +25,7 @@ def _frames(seconds: float) -> int:
 
 # A long turn is transcribed in segments, so that only its last few seconds are left to do when it ends.
 SEGMENT_AT_PAUSE = _frames(8)
+BETWEEN_WORDS = _frames(0.1)
 LONGEST_SEGMENT = _frames(20)
 CUT_SEARCH = _frames(3)
 GLANCE_EVERY = _frames(1)
@@ -74,7 +75,8 @@ class Turn:
         known = [part for part in parts if part]
         if not self.paused or len(known) < len(parts):
             return None
-        return Transcript(self._join(self._final), max(known, key=lambda part: len(part.text)).language)
+        language = max(known, key=lambda part: len(part.text)).language
+        return Transcript(self._join(self._final), language, known[-1].last_word)
 
     def add(self, frame: Frame, now: float) -> None:
         self.frames.append(frame)
@@ -103,7 +105,7 @@ class Turn:
         if reading := self._final:
             self._final = None
             self._stop_judging()
-            if reading.frames >= SEGMENT_AT_PAUSE:
+            if reading.frames >= SEGMENT_AT_PAUSE and len(self.frames) - reading.frames >= BETWEEN_WORDS:
                 self._seal(reading)
             else:
                 self._glance = reading

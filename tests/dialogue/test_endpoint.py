@@ -29,3 +29,8 @@ from s2s.dialogue.endpoint import FINISHED, UNFINISHED, UNMARKED, UNSURE, doubt_
 )
 def test_words_tell_whether_a_turn_is_over(text, language, doubt):
     assert doubt_from_words(Transcript(text, language)) == doubt
+
+
+@pytest.mark.parametrize(("text", "doubt"), [("Book a table for you.", UNSURE), ("Okay.", FINISHED)])
+def test_a_last_word_that_may_be_invented_casts_doubt(text, doubt):
+    assert doubt_from_words(Transcript(text, "en", last_word=0.2)) == doubt

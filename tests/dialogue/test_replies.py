@@ -178,6 +178,6 @@ def test_a_very_long_reply_is_synthesised_only_a_little_ahead():
 def test_the_report_accounts_for_every_millisecond():
     (report,) = Simulation().say("Book a table").pause(3).all(TurnReport)
     stages = report.vad_latency, report.stt_latency, report.llm_latency, report.tts_latency
-    assert stages == pytest.approx((4 * FRAME, 0.1, 0.1, 0.011))
+    assert stages == pytest.approx((2 * FRAME, 0.1, 0.1, 0.011))
     assert sum(stages) + report.hold_latency == pytest.approx(report.first_audio_latency)
     assert (report.heard, report.said) == ("Book a table", "Here is my answer.")

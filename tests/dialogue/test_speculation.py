@@ -13,7 +13,7 @@ from s2s.dialogue.events import (
 )
 from s2s.dialogue.settings import Options, SpeculativeTurns
 from s2s.dialogue.work import Answer, Cancel, Prepare, Release, Transcribe
-from tests.dialogue.simulation import Simulation
+from tests.dialogue.simulation import FRAME, Simulation
 
 
 def echo(messages):
@@ -98,3 +98,9 @@ def test_a_local_llm_reads_the_words_while_they_are_spoken():
         Message("user", "Tell me more"),
     ]
     assert not remote.all(Transcribe)
+
+
+def test_no_guess_is_made_before_the_horizon():
+    call = Simulation(speculation=SpeculativeTurns(vad_horizon=0.3)).say("Book a table")
+    ended = call.now
+    assert call.pause(1).times(Answer)[0] - ended == pytest.approx(0.3, abs=FRAME)

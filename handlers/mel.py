@@ -32,8 +32,12 @@ def log_mel(audio: Audio, frames: int, bands: int = 80) -> NDArray[np.float32]:
 @cache
 def _filters(bands: int) -> tuple[NDArray[np.intp], NDArray[np.float32], NDArray[np.intp]]:
     """The filter bank without its zeros: each weight's bin, the weights, and where each band starts."""
-    from faster_whisper.feature_extractor import FeatureExtractor
-
-    bank = FeatureExtractor.get_mel_filters(LISTENING_RATE, _FFT, bands).astype(np.float32)
+    # Slaney's scale: 15 even steps to 1 kHz, then 27 steps to each factor of 6.4. Triangles of equal area.
+    mels = np.linspace(0, 15 + 27 * np.log(LISTENING_RATE / 2000) / np.log(6.4), bands + 2)[:, None]
+    hertz = np.where(mels < 15, mels * 1000 / 15, 1000 * 6.4 ** ((mels - 15) / 27))
+    low, centre, high = hertz[:-2], hertz[1:-1], hertz[2:]
+    frequencies = np.fft.rfftfreq(_FFT, 1 / LISTENING_RATE)
+    triangles = np.minimum((frequencies - low) / (centre - low), (high - frequencies) / (high - centre))
+    bank = (np.maximum(triangles, 0) * 2 / (high - low)).astype(np.float32)
     rows, bins = np.nonzero(bank)
     return bins, bank[rows, bins, None], np.searchsorted(rows, np.arange(bands))

@@ -1,5 +1,7 @@
 """Running ONNX models within the process's thread budget."""
 
+import math
+import mmap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,6 +21,7 @@ def open_session(model: Path, threads: int) -> Any:
     options.log_severity_level = 3
     # Spinning threads gain a tenth on an idle machine, and double the time when anything else wants a core.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    options.enable_cpu_mem_arena = False  # each model's arena would stay as large as its longest input
     options.enable_mem_pattern = False  # shapes differ from run to run, and each would keep a plan
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
@@ -35,11 +38,11 @@ class CachedDecoder:
         self._values = {
             name: OrtValue.ortvalue_from_numpy(value) for name, value in (fixed_inputs or {}).items()
         }
-        self._binding.bind_output("logits")
+        self._binding.bind_output("logits")  # first among the outputs
         for cache in session.get_inputs():
             if "room" in cache.shape:
                 # One buffer is both input and output, so nothing is copied and rewinding is free.
-                buffer = np.zeros([room if size == "room" else size for size in cache.shape], np.float32)
+                buffer = _lazy_zeros([room if size == "room" else size for size in cache.shape])
                 self._values[cache.name] = OrtValue.ortvalue_from_numpy(buffer)
                 self._binding.bind_ortvalue_output(f"new_{cache.name}", self._values[cache.name])
         for name, value in self._values.items():
@@ -60,3 +63,10 @@ class CachedDecoder:
         self._length = length
         logits: NDArray[np.float32] = self._binding.get_outputs()[0].numpy()[0].copy()
         return logits
+
+
+def _lazy_zeros(shape: Sequence[int]) -> NDArray[np.float32]:
+    """Takes memory only as it is written, and gives it back when dropped; the heap promises neither."""
+    return np.frombuffer(mmap.mmap(-1, 4 * math.prod(shape), access=mmap.ACCESS_COPY), np.float32).reshape(
+        shape
+    )

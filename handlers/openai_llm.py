@@ -11,7 +11,7 @@ from collections.abc import AsyncIterator, Callable, Generator, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from pydantic import Field, HttpUrl
+from pydantic import Field
 
 from s2s.contracts import Arguments, Chat, Message, S2SError
 
@@ -40,7 +40,7 @@ class OpenAILLMArguments(Arguments):
     model: str = Field("default", description="The model's name on that server.")
     api_key_env: str | None = Field(
         None,
-        description="The variable that holds the key. Unset: LLM_API_KEY, or OPENAI_API_KEY for OpenAI itself.",
+        description="The variable that holds the key. Unset: LLM_API_KEY, or OPENAI_API_KEY for OpenAI.",
     )
     context: int = Field(4096, ge=256, description="Tokens of history to send, at most.")
     max_tokens: int | None = Field(None, ge=1, description="The longest reply. Unset: the server's choice.")

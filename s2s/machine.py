@@ -22,7 +22,7 @@ all_cores = threading.Lock()
 
 @cache
 def best_device() -> Device:
-    """CUDA, Apple silicon (`mps`) or the CPU. Only a machine with NVIDIA's driver pays for importing torch."""
+    """CUDA, Apple silicon (`mps`) or the CPU. Torch is imported only where NVIDIA's driver is."""
     if sys.platform == "darwin" and platform.machine() == "arm64":
         return "mps"
     try:

@@ -1,21 +1,18 @@
 """The Piper handler: one thread speaks for every utterance, the most urgent first."""
 
 import json
-import logging
 import queue
 import re
 import threading
 import time
 from collections.abc import Callable, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
 from pydantic import Field
 
 from s2s import hub
-from s2s.audio.chunks import Chunker
 from s2s.contracts import (
     Busy,
     S2SError,
@@ -27,18 +24,15 @@ from s2s.contracts import (
     Utterance,
 )
 
-from .reader import Reader
+from .utterance import PiperUtterance
 from .voice import Voice
 
 if TYPE_CHECKING:
     from piper import PiperConfig
 
-log = logging.getLogger(__name__)
-
 MOST_UTTERANCES = 32
 _REPOSITORY = "rhasspy/piper-voices"
 _VOICE_NAME = re.compile(r"(([a-z]+)_[A-Z]+)-(\w+)-(\w+)")
-_NEARLY_DRY_S = 0.3
 
 
 class PiperTTSArguments(TTSArguments):
@@ -54,7 +48,7 @@ class PiperTTSHandler:
         self.arguments = arguments or PiperTTSArguments()
         self._inbox: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._places = threading.Semaphore(MOST_UTTERANCES)
-        self._utterances: list[_Utterance] = []
+        self._utterances: list[PiperUtterance] = []
         self._worker: threading.Thread | None = None
 
     @property
@@ -99,7 +93,7 @@ class PiperTTSHandler:
             listener(item)
 
         chunk_size = self.arguments.streaming_chunk_size
-        utterance = _Utterance(self._voice, request, chunk_size, listen, self._inbox.put)
+        utterance = PiperUtterance(self._voice, request, chunk_size, listen, self._inbox.put)
         self._inbox.put(lambda: self._utterances.append(utterance))
         return utterance
 
@@ -158,100 +152,3 @@ class PiperTTSHandler:
 
 def _family(language: str) -> str:
     return re.split("[-_]", language.lower())[0]
-
-
-class _Utterance:
-    """The contract's four methods post to the worker; everything else runs on the worker's thread."""
-
-    def __init__(
-        self,
-        voice: Voice,
-        request: SpeechRequest,
-        chunk_size: int,
-        listener: SpeechListener,
-        post: Callable[[Callable[[], None]], None],
-    ) -> None:
-        self.ended = False
-        self._reader = Reader(voice, request.speed)
-        self._rate = voice.config.sample_rate
-        self._chunker = Chunker(chunk_size)
-        self._listener = listener
-        self._post = post
-        self._held = request.held
-        self._finished = False
-        self._spoken = 0
-        self._made_s = 0.0
-        self._dry_at = 0.0  # when a player that started at the first chunk runs out
-
-    def write(self, text: str) -> None:
-        self._post(partial(self._write, text))
-
-    def finish(self) -> None:
-        self._post(self._finish)
-
-    def release(self) -> None:
-        self._post(self._release)
-
-    def cancel(self) -> None:
-        self._post(self.end)
-
-    def slack(self, now: float) -> float:
-        """Seconds until more sound must be under way."""
-        return self._dry_at - _NEARLY_DRY_S - now
-
-    def urgency(self, now: float) -> tuple[bool, float]:
-        """Lowest first: about to run dry, then no audio yet, then the rest, then guesses."""
-        return self._held, self.slack(now) if self._made_s else 0
-
-    def step(self, now: float) -> bool:
-        """Make the next window of sound, or end. False if there is nothing to do yet."""
-        try:
-            if self._reader.has_more(hurry=self.slack(now) <= 0 and not self._resting):
-                if self._resting:
-                    return False
-                self._read()
-                return True
-            if self._finished or self.slack(now) <= 0:
-                for rest in self._chunker.flush():
-                    self._listener(SpeechChunk(rest, self._spoken))
-            if self._finished:
-                self.end()
-        except Exception as error:
-            self.end(error)
-        return self.ended
-
-    def end(self, error: Exception | None = None) -> None:
-        if not self.ended:
-            self.ended = True
-            try:
-                self._listener(SpeechEnd(error))
-            except Exception:
-                log.exception("A speech listener failed")
-
-    @property
-    def _resting(self) -> bool:
-        return self._held and self._made_s > 0
-
-    def _read(self) -> None:
-        sound, spoken = self._reader.read()
-        chunks = self._chunker.push(sound)
-        marks = np.interp(np.linspace(0, 1, len(chunks) + 1)[1:], np.linspace(0, 1, len(spoken)), spoken)
-        for chunk, mark in zip(chunks, marks, strict=True):
-            self._listener(SpeechChunk(chunk, round(mark)))
-        self._spoken = round(spoken[-1])
-        if seconds := sum(map(len, chunks)) / self._rate:
-            self._made_s += seconds
-            self._dry_at = max(self._dry_at, time.monotonic()) + seconds
-
-    def _write(self, text: str) -> None:
-        if not self._finished:
-            self._reader.write(text)
-
-    def _finish(self) -> None:
-        self._finished = True
-        self._reader.finish()
-
-    def _release(self) -> None:
-        if self._held:
-            self._held = False
-            self._dry_at = time.monotonic() + self._made_s

@@ -8,116 +8,87 @@ from numpy.typing import NDArray
 from s2s.contracts import Audio
 from s2s.text import PhraseSplitter
 
-from .voice import Latents, Voice
+from .passage import Passage
+from .voice import Voice
 
-_CONTEXT = 12  # frames that the vocoder sees on each side
 _FIRST_WINDOW = 20  # frames, of about 12 ms each; later windows double
 _LARGEST_WINDOW = 80
 _AUDIBLE = 0.01
 _ATTACK_S = 0.005  # kept before the first audible sample
-_SENTENCE_PAUSE_S = 0.15
-_MORE_TO_COME = " and"
-_NOT_SOUNDS = frozenset("ˈˌː ,.;:!?")
 
 
 class Reader:
-    """The start of a sentence is planned as if the sentence went on, and cut short. The rest is planned
-    with that start before it, and picked up at the same sound. So the two halves have one melody.
-    """
-
     def __init__(self, voice: Voice, speed: float) -> None:
         self._voice = voice
         self._speed = speed
         self._splitter = PhraseSplitter()
-        self._sentences: deque[str] = deque()
-        self._phrase = ""  # taken from the unfinished sentence, and not yet planned
-        self._opening = ""  # what has been planned of the unfinished sentence
-        self._opening_sounds = 0
-        self._planned = 0  # characters
-        self._latents: Latents = np.zeros((0, 0), np.float32)
-        self._spoken: NDArray[np.float64] = np.zeros(0)  # characters said at each frame
-        self._at = self._end = 0  # the frames that are left to render
+        self._pieces: deque[tuple[str, bool]] = deque()  # text to plan, and whether its sentence goes on
+        self._in_sentence = False
+        self._passage: Passage | None = None
+        self._rehearsed: Passage | None = None
+        self._characters_before = 0
         self._overlap: Audio = np.zeros(0, np.float32)
         self._window = _FIRST_WINDOW
         self._begun = False
 
     def write(self, text: str) -> None:
-        self._sentences += self._splitter.push(text)
+        for sentence in self._splitter.push(text):
+            self._queue(sentence, goes_on=False)
 
     def finish(self) -> None:
-        self._sentences += self._splitter.flush()
+        rest = "".join(self._splitter.flush())
+        if rest or self._in_sentence:  # a phrase that was cut short needs its ending, even with no more words
+            self._queue(rest, goes_on=False)
 
     def has_more(self, hurry: bool) -> bool:
         """Whether there is something to read. In a `hurry`, the start of a sentence will do."""
-        if self._at < self._end or self._phrase or self._sentences:
+        if self._passage and self._passage.frames_left:
             return True
-        self._phrase = self._splitter.take_phrase() if hurry else ""
-        return bool(self._phrase)
+        if hurry and not self._pieces and (phrase := self._splitter.take_phrase()):
+            self._queue(phrase, goes_on=True)
+        return bool(self._pieces)
+
+    def rehearse(self) -> bool:
+        """Make the first sound in the time that it takes to learn whether the phrase's last word is whole."""
+        if self._passage or self._rehearsed or not (phrase := self._splitter.likely_phrase()):
+            return False
+        self._rehearsed = Passage(self._voice, self._speed, phrase, ahead="")
+        self._rehearsed.prepare(self._window)
+        return True
 
     def read(self) -> tuple[Audio, NDArray[np.float64]]:
         """The next sound, which may be empty, and the characters said at evenly spaced points in it."""
-        if self._at == self._end:
-            self._plan()
-        if self._at == self._end:
-            return self._overlap[:0], np.array([self._planned], float)
-        start, self._at = self._at, min(self._at + self._window, self._end)
-        sound = self._render(start, self._at)
+        if not (self._passage and self._passage.frames_left):
+            self._characters_before += len(self._passage.text) if self._passage else 0
+            self._passage = self._next_passage()
+        sound, overlap, spoken = self._passage.take(self._window)
+        if len(sound):
+            # Two passages differ a little where they meet, so each window fades in over the one before.
+            fade = np.linspace(0, 1, len(self._overlap), dtype=np.float32)
+            sound[: len(fade)] = sound[: len(fade)] * fade + self._overlap * (1 - fade)
+            self._overlap = overlap
         if not self._begun:
-            sound = self._trim(sound)
+            sound = self._without_leading_silence(sound)
+            self._begun = bool(len(sound))
         if self._begun:
             self._window = min(2 * self._window, _LARGEST_WINDOW)
-        return sound, self._spoken[start : self._at + 1]
+        return sound, self._characters_before + spoken
 
-    def _plan(self) -> None:
-        unfinished = bool(self._phrase)
-        piece = self._phrase or self._sentences.popleft()
-        text, self._phrase = self._opening + piece, ""
-        phonemes = self._voice.phonemes(text)
-        stop = len(phonemes)
-        if unfinished:
-            sounds = _count_sounds(phonemes)
-            phonemes = self._voice.phonemes(text + self._splitter.pending + _MORE_TO_COME)
-            stop = _word_start(phonemes, sounds)
-        start = min(_word_start(phonemes, self._opening_sounds), stop)
-        self._opening, self._opening_sounds = (
-            (text, _count_sounds(phonemes[:stop])) if unfinished else ("", 0)
-        )
-        self._planned += len(piece)
-        if start == stop:
-            return
-        self._latents, onsets = self._voice.plan(phonemes, self._speed)
-        self._at = int(onsets[start]) if start else 0
-        self._end = int(onsets[stop]) if unfinished else len(self._latents)
-        characters = np.linspace(self._planned - len(piece), self._planned, stop - start + 1)
-        self._spoken = np.interp(np.arange(self._end + 1), onsets[start : stop + 1], characters)
+    def _queue(self, text: str, goes_on: bool) -> None:
+        self._pieces.append((text, goes_on))
+        self._in_sentence = goes_on
 
-    def _render(self, start: int, stop: int) -> Audio:
-        first, hop = max(0, start - _CONTEXT), self._voice.config.hop_length
-        sound = self._voice.render(self._latents[first : stop + _CONTEXT])[(start - first) * hop :]
-        # Two plans differ a little where they meet, so each window fades in over the last one's next frame.
-        fade = np.linspace(0, 1, len(self._overlap), dtype=np.float32)
-        sound[: len(fade)] = sound[: len(fade)] * fade + self._overlap * (1 - fade)
-        length = (stop - start) * hop
-        self._overlap = sound[length : length + hop]
-        return sound[:length]
+    def _next_passage(self) -> Passage:
+        text, goes_on = self._pieces.popleft()
+        rehearsed, self._rehearsed = self._rehearsed, None
+        if rehearsed and ((goes_on and text == rehearsed.text) or text.startswith(f"{rehearsed.text} ")):
+            if rest := text.removeprefix(rehearsed.text):
+                self._pieces.appendleft((rest, goes_on))
+            return rehearsed
+        opening = self._passage if self._passage and self._passage.goes_on else None
+        return Passage(self._voice, self._speed, text, opening, self._splitter.pending if goes_on else None)
 
-    def _trim(self, sound: Audio) -> Audio:
+    def _without_leading_silence(self, sound: Audio) -> Audio:
         audible = np.flatnonzero(np.abs(sound) >= _AUDIBLE)
-        self._begun = bool(len(audible))
         attack = int(_ATTACK_S * self._voice.config.sample_rate)
-        return sound[max(0, audible[0] - attack) :] if self._begun else sound[:0]
-
-
-def _count_sounds(phonemes: list[str]) -> int:
-    return sum(phoneme not in _NOT_SOUNDS for phoneme in phonemes)
-
-
-def _word_start(phonemes: list[str], sounds: int) -> int:
-    """Where the word after this many sounds starts. Context may add or drop a sound, or run words together."""
-    if not sounds:
-        return 0
-    places = [index for index, phoneme in enumerate(phonemes) if phoneme not in _NOT_SOUNDS]
-    for count in (sounds, sounds - 1, sounds + 1):
-        if 0 < count < len(places) and " " in phonemes[places[count - 1] : places[count]]:
-            return phonemes.index(" ", places[count - 1]) + 1
-    return places[sounds] if sounds < len(places) else len(phonemes)
+        return sound[max(0, audible[0] - attack) :] if len(audible) else sound[:0]

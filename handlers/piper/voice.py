@@ -19,7 +19,7 @@ Latents = NDArray[np.float32]
 """Shaped (frames, channels)."""
 
 _NOT_TEXT = re.compile(r"[\s\x00-\x1f\[\]\ud800-\udfff]+")  # Piper would read [[this]] as phonemes
-_PEAK = 0.8
+_PEAK = 0.55  # for a sample; other sentences reach half as high again
 
 
 class Voice:
@@ -59,9 +59,10 @@ class Voice:
         }
         with machine.all_cores:
             latents, durations = self._planner.run(None, inputs | self._speaker)
-        # The ids are a start mark, the phonemes and an end mark, with blanks between them.
-        last_id_before = np.linspace(1, len(ids) - 2, len(phonemes) + 1).round().astype(int)
-        return latents[0].T, durations.ravel().cumsum().astype(np.int64)[last_id_before]
+        # The ids are a start mark, the phonemes and an end mark, with blanks between them. A phoneme is
+        # heard well before its own id's turn: cutting there would leave its onset in the word before.
+        ids_before = np.linspace(0, len(ids) - 3, len(phonemes) + 1).round().astype(int)
+        return latents[0].T, np.append(0, durations).cumsum().astype(np.int64)[ids_before]
 
     def render(self, latents: Latents) -> Audio:
         with machine.all_cores:

@@ -1,4 +1,4 @@
-"""Whisper on CTranslate2, faster-whisper's engine."""
+"""Whisper through faster-whisper, on CTranslate2."""
 
 import ctypes
 import sys
@@ -23,12 +23,11 @@ class CT2Model:
         machine.share_cores()
         if device == "cuda" and sys.platform == "linux":
             load_cuda_libraries()
-        import ctranslate2
+        from faster_whisper import WhisperModel
 
-        self._model = ctranslate2.models.Whisper(
-            str(folder), device, compute_type="int8", intra_threads=machine.threads()
-        )
-        self._view = ctranslate2.StorageView.from_array
+        # Its `transcribe` always pads to 30 s, so the model is driven a level lower.
+        self._whisper = WhisperModel(str(folder), device, compute_type="int8", cpu_threads=machine.threads())
+        self._model = self._whisper.model
         self._turn = machine.all_cores if device == "cpu" else nullcontext()
         self.multilingual: bool = self._model.is_multilingual
 
@@ -38,7 +37,7 @@ class CT2Model:
             frames = min(max(len(audio) // HOP + _MARGIN, _SHORT_WINDOW), FULL_WINDOW)
         features = log_mel(audio, frames, self._model.n_mels)
         with self._turn:
-            return self._model.encode(self._view(features))
+            return self._whisper.encode(features)
 
     def languages(self, encoded: Any) -> dict[str, float]:
         with self._turn:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Literal
 
@@ -168,12 +169,17 @@ def _imagined(decoded: Decoded) -> bool:
 
 
 def _repeats(tokens: Sequence[int]) -> bool:
-    """Whether half or more of the text is a repeat of what came before."""
-    pairs = list(zip(tokens, tokens[1:], strict=False))
-    return len(pairs) >= 3 and len(set(pairs)) <= (len(pairs) + 1) * 0.6
+    """Whether a run of words comes twice in a row, or much of the text repeats what came before."""
+    pairs = list(pairwise(tokens))
+    return bool(re.search(r"(?s)(.{3,})\1", _spelled(tokens))) or len(set(pairs)) < 0.6 * len(pairs)
 
 
 def _without_loop(tokens: list[int]) -> list[int]:
     """A decoding that never ended, up to where it began to go round."""
-    loop = re.search(r"(.+?)\1{2,}.{0,20}\Z", "".join(chr(token) for token in tokens), re.DOTALL)
+    loop = re.search(r"(?s)(.+?)\1{2,}.{0,20}\Z", _spelled(tokens))
     return tokens[: loop.end(1)] if loop else tokens
+
+
+def _spelled(tokens: Sequence[int]) -> str:
+    """One character for each token, so that a pattern can find repeats."""
+    return "".join(map(chr, tokens))

@@ -5,14 +5,23 @@ from collections.abc import Mapping, Sequence
 
 _PLAIN_S = 2.0
 _PLAIN_CHANCE = 0.8
+_CODES = """
+    af am ar as az ba be bg bn bo br bs ca cs cy da de el en es et eu fa fi fo fr gl gu ha haw he hi hr
+    ht hu hy id is it ja jw ka kk km kn ko la lb ln lo lt lv mg mi mk ml mn mr ms mt my ne nl nn no oc
+    pa pl ps pt ro ru sa sd si sk sl sn so sq sr su sv sw ta te tg th tk tl tr tt uk ur uz vi yi yo yue
+    zh
+"""
 _ALIASES = {"nb": "no", "jv": "jw", "fil": "tl"}
 
 
 def language_code(language: str) -> str:
     """Whisper's code for a tag such as `en` or `pt-BR`."""
-    if not (tag := re.fullmatch(r"([a-z]{2,3})([-_]\w+)*", language.lower())):
-        raise ValueError(f"{language!r} is not a language code such as en, de or zh")
-    return _ALIASES.get(tag[1], tag[1])
+    code = re.split("[-_]", language.lower())[0]
+    if (code := _ALIASES.get(code, code)) not in _CODES.split():
+        raise ValueError(
+            f"{language!r} is not the code of a language that Whisper knows, such as en, de or zh"
+        )
+    return code
 
 
 def choose_language(

@@ -43,16 +43,23 @@ class PhraseSplitter:
 
     def take_phrase(self) -> str:
         """The start of the unfinished sentence, if it holds a clause or three whole words; else nothing."""
-        length = max(_ends(_CLAUSE_END, self.pending), default=0)
-        if not length and len(words := _ends(_WORD_END, self.pending)) >= FEWEST_WORDS:
-            length = words[-1]
+        length = _phrase_length(self.pending)
         phrase, self.pending = self.pending[:length], self.pending[length:]
         return phrase
+
+    def likely_phrase(self) -> str:
+        """What `take_phrase` will give if the newest word proves to be whole."""
+        return self.pending[: _phrase_length(self.pending + " ")]
 
     def flush(self) -> list[str]:
         """The last sentence, which needs no full stop, unless there is nothing in it to say."""
         rest, self.pending = self.pending, ""
         return [rest] if _SPEAKABLE.search(rest) else []
+
+
+def _phrase_length(text: str) -> int:
+    words = _ends(_WORD_END, text)
+    return max(_ends(_CLAUSE_END, text) or words[FEWEST_WORDS - 1 :], default=0)
 
 
 def _sentence_length(text: str) -> int:

@@ -11,6 +11,7 @@ from s2s.contracts import LISTENING_RATE, VAD_FRAME, Arguments, Audio, S2SError
 from .onnx_session import open_session
 
 _CONTEXT = 64  # samples of the previous frame that the model reads again
+_BLANK = np.zeros((2, 1, 128), np.float32)
 _QUIET = 0.1
 _RESET_FRAMES = 5 * LISTENING_RATE // VAD_FRAME  # the model's memory drifts over a long silence
 
@@ -47,8 +48,9 @@ class SileroVADHandler:
 class _Detector:
     def __init__(self, session: Any) -> None:
         self._session = session
-        self._window = np.zeros(_CONTEXT, np.float32)
-        self._forget()
+        self._window: Audio = np.zeros(_CONTEXT, np.float32)
+        self._state = _BLANK
+        self._quiet_frames = 0
 
     def __call__(self, frame: Audio) -> float:
         self._window = np.concatenate([self._window[-_CONTEXT:], frame])
@@ -57,9 +59,5 @@ class _Detector:
         chance = float(output.item())
         self._quiet_frames = self._quiet_frames + 1 if chance < _QUIET else 0
         if self._quiet_frames == _RESET_FRAMES:
-            self._forget()
+            self._state, self._quiet_frames = _BLANK, 0
         return chance
-
-    def _forget(self) -> None:
-        self._state = np.zeros((2, 1, 128), np.float32)
-        self._quiet_frames = 0

@@ -64,13 +64,8 @@ class Transcript:
 
 
 class STTHandler(Handler, Protocol):
-    def transcribe(
-        self, audio: Audio, language: str | None = None, usual: str | None = None, draft: str = ""
-    ) -> Transcript:
-        """`language` fixes the language. If it is detected, `usual` stands unless the audio is plain.
-
-        `draft` is an earlier transcript of the start of this audio. It may save time, and is not trusted.
-        """
+    def transcribe(self, audio: Audio, language: str | None = None, usual: str | None = None) -> Transcript:
+        """`language` fixes the language. If it is detected, `usual` stands unless the audio is plain."""
 
 
 Role = Literal["system", "user", "assistant"]

@@ -2,7 +2,6 @@
 
 import ctypes
 import sys
-from collections.abc import Sequence
 from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
@@ -43,7 +42,7 @@ class CT2Model:
         with self._turn:
             return {token.strip("<|>"): chance for token, chance in self._model.detect_language(encoded)[0]}
 
-    def decode(self, encoded: Any, prompt: list[int], limit: int, draft: Sequence[int]) -> Decoded:
+    def decode(self, encoded: Any, prompt: list[int], limit: int) -> Decoded:
         with self._turn:
             (result,) = self._model.generate(
                 encoded,

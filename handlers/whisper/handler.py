@@ -26,6 +26,7 @@ _MOST_TOKENS = 224
 _SPEECH = 0.3
 _NO_SPEECH = 0.6
 _UNSURE = -1.0
+_LETTER = re.compile(r"[\w\ufffd]")  # or the bytes of part of one
 
 
 class WhisperSTTArguments(Arguments):
@@ -81,19 +82,17 @@ class WhisperSTTHandler:
             )
             encoded = self._model.encode(np.zeros(LISTENING_RATE, np.float32), quick=True)
             fixed = "en" if self.arguments.language == "auto" else self.arguments.language
-            self._model.decode(encoded, self._prompt(fixed), limit=8, draft=[])
+            self._model.decode(encoded, self._prompt(fixed), limit=8)
 
     def close(self) -> None:
         self._vad.close()
 
-    def transcribe(
-        self, audio: Audio, language: str | None = None, usual: str | None = None, draft: str = ""
-    ) -> Transcript:
+    def transcribe(self, audio: Audio, language: str | None = None, usual: str | None = None) -> Transcript:
         try:
             language = language_code(language) if language else self.arguments.language
         except ValueError as error:
             raise S2SError(f"{error}.") from None
-        text = ""
+        text, last_word = "", 1.0
         for piece in filter(self._holds_speech, _pieces(audio)):
             encoded = self._model.encode(piece, quick=True)
             if language == "auto":
@@ -101,11 +100,11 @@ class WhisperSTTHandler:
                 language = choose_language(
                     chances, self.arguments.languages, usual, len(piece) / LISTENING_RATE
                 )
-            text += self._words(piece, encoded, self._prompt(language), draft)
-            draft = ""
+            if words := self._words(piece, encoded, language):
+                text, last_word = text + words.text, words.last_word
         if language == "auto":
             language = usual or next(iter(self.arguments.languages), "en")
-        return Transcript(text.strip(), language)
+        return Transcript(text.strip(), language, last_word)
 
     def _holds_speech(self, audio: Audio) -> bool:
         """Whisper writes subtitles for silence and noise, and is often sure of them."""
@@ -113,18 +112,20 @@ class WhisperSTTHandler:
         frames = np.pad(audio, (0, -len(audio) % VAD_FRAME)).reshape(-1, VAD_FRAME)
         return any(detect(frame) >= _SPEECH for frame in frames)
 
-    def _words(self, audio: Audio, encoded: Any, prompt: list[int], draft: str) -> str:
+    def _words(self, audio: Audio, encoded: Any, language: str) -> Transcript | None:
+        prompt = self._prompt(language)
         limit = min(_TOKENS_PER_S * len(audio) // LISTENING_RATE + 12, _MOST_TOKENS)
-        guess = self._tokenizer.encode(f" {draft}".rstrip(), add_special_tokens=False).ids
-        decoded = self._model.decode(encoded, prompt, limit, guess)
+        decoded = self._model.decode(encoded, prompt, limit)
         if len(decoded.tokens) >= limit or _repeats(decoded.tokens):
             # A quick pass can loop. If the full window also hears the repetition, it was really said.
-            decoded = self._model.decode(
-                self._model.encode(audio, quick=False), prompt, limit, decoded.tokens
-            )
+            decoded = self._model.decode(self._model.encode(audio, quick=False), prompt, limit)
         tokens = _without_loop(decoded.tokens) if len(decoded.tokens) >= limit else decoded.tokens
-        text: str = self._tokenizer.decode(tokens)
-        return "" if _imagined(decoded) or not re.search(r"\w", text) else text
+        text = self._tokenizer.decode(tokens)
+        if _imagined(decoded) or not _LETTER.search(text):
+            return None
+        scored = zip(tokens, decoded.chances, strict=False)
+        word_chances = [chance for token, chance in scored if _LETTER.search(self._tokenizer.decode([token]))]
+        return Transcript(text, language, last_word=word_chances[-1] if word_chances else 1.0)
 
     def _prompt(self, language: str) -> list[int]:
         if language not in self._special or not (self._model.multilingual or language == "en"):

@@ -17,6 +17,8 @@ class Decoded:
     """The tokens' mean log-probability."""
     no_speech: float
     """The chance that nobody spoke."""
+    chances: Sequence[float] = ()
+    """Each token's own, if the runtime tells."""
 
 
 class Model(Protocol):
@@ -28,5 +30,5 @@ class Model(Protocol):
     def languages(self, encoded: Any) -> dict[str, float]:
         """The chance of each language, by its code."""
 
-    def decode(self, encoded: Any, prompt: list[int], limit: int, draft: Sequence[int]) -> Decoded:
-        """At most `limit` tokens, greedily. A `draft` may save time; each of its tokens is checked."""
+    def decode(self, encoded: Any, prompt: list[int], limit: int) -> Decoded:
+        """At most `limit` tokens, greedily."""

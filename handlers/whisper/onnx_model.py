@@ -1,7 +1,7 @@
 """Whisper on ONNX Runtime, which spends almost nothing on the silence in its window."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +18,16 @@ from .model import FULL_WINDOW, Decoded
 _POSITIONS = FULL_WINDOW // 2
 _MARGIN = 25  # positions of silence, 20 ms each, that are kept in full after the audio
 _STRIDE = 10  # beyond that, one position in so many is kept; at 20, words begin to suffer
+_MANY = 600  # positions that need too much memory to keep it for the next time
 _MULTILINGUAL_END = 50257  # the English-only vocabulary ends its text one token earlier
 
 
 class OnnxModel:
     def __init__(self, folder: Path, special_tokens: Mapping[str, int]) -> None:
+        from onnxruntime import RunOptions
+
+        self._free_memory = RunOptions()
+        self._free_memory.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
         self._encoder = open_session(folder / "encoder.onnx", machine.threads())
         self._decoder = open_session(folder / "decoder.onnx", machine.threads())
         self._bands = self._encoder.get_inputs()[0].shape[1]
@@ -46,10 +51,9 @@ class OnnxModel:
         positions = np.concatenate([np.arange(whole), np.arange(_POSITIONS - 1, whole - 1, -_STRIDE)[::-1]])
         log_counts = np.log(np.diff(positions, prepend=-1), dtype=np.float32)
         features = log_mel(audio, 2 * len(positions), self._bands)
+        inputs = {"features": features, "positions": positions, "log_counts": log_counts}
         with machine.all_cores:
-            heard = self._encoder.run(
-                None, {"features": features, "positions": positions, "log_counts": log_counts}
-            )
+            heard = self._encoder.run(None, inputs, self._free_memory if len(positions) > _MANY else None)
         return dict(zip(self._heard, heard, strict=True)) | {"log_counts": log_counts}
 
     def languages(self, encoded: dict[str, Any]) -> dict[str, float]:
@@ -57,33 +61,21 @@ class OnnxModel:
         chances = _softmax(logits[list(self._languages.values())])
         return dict(zip(self._languages, chances.tolist(), strict=True))
 
-    def decode(self, encoded: dict[str, Any], prompt: list[int], limit: int, draft: Sequence[int]) -> Decoded:
+    def decode(self, encoded: dict[str, Any], prompt: list[int], limit: int) -> Decoded:
         decoder = CachedDecoder(self._decoder, len(prompt) + limit, encoded)
-        guess = list(draft[:limit])
-        rows = decoder.read(prompt + guess)
-        no_speech, rows = float(_softmax(rows[0])[self._no_speech]), rows[len(prompt) - 1 :]
+        rows = decoder.read(prompt)
+        no_speech = float(_softmax(rows[0])[self._no_speech])
         tokens: list[int] = []
-        surprise = 0.0
+        chances: list[float] = []
         while True:
-            # Each row holds good for as long as the tokens before it were guessed right.
-            for logits, guessed in zip(rows[:, : self._end + 1], [*guess, None], strict=True):
-                logits[self._banned] = -np.inf
-                token = int(logits.argmax())
-                surprise -= float(np.log(_softmax(logits)[token]))
-                if token == self._end or len(tokens) == limit:
-                    return Decoded(tokens, -surprise / (len(tokens) + 1), no_speech)
-                tokens.append(token)
-                if token != guessed:
-                    break
-            decoder.rewind(len(prompt) + len(tokens) - 1)
-            guess = _continuation(draft, tokens)[: limit - len(tokens)]
-            rows = decoder.read([token, *guess])
-
-
-def _continuation(draft: Sequence[int], tokens: list[int]) -> list[int]:
-    """What follows the newest token in the draft, at about the same place."""
-    nearby = range(max(0, len(tokens) - 3), min(len(draft), len(tokens) + 3))
-    return next((list(draft[index + 1 :]) for index in nearby if draft[index] == tokens[-1]), [])
+            logits = rows[-1, : self._end + 1]
+            logits[self._banned] = -np.inf
+            token = int(logits.argmax())
+            chances.append(float(_softmax(logits)[token]))
+            if token == self._end or len(tokens) == limit:
+                return Decoded(tokens, float(np.log(chances).mean()), no_speech, chances[:-1])
+            tokens.append(token)
+            rows = decoder.read([token])
 
 
 def _softmax(logits: NDArray[np.float32]) -> NDArray[np.float32]:

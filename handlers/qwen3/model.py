@@ -1,6 +1,7 @@
 """The three modules together, with the state of every slot."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
@@ -13,7 +14,7 @@ from .ops import Ops
 from .orders import Order, Stage
 from .predictor import Predictor
 from .talker import Talker
-from .weights import Weights, strictly
+from .weights import Weights, can_pack, strictly
 
 
 class Model:
@@ -36,7 +37,8 @@ class Model:
             strictly(folder / "model.safetensors") as main,
             strictly(folder / "speech_tokenizer/model.safetensors", unused_prefixes=("encoder.",)) as codec,
         ):
-            return cls(config, Weights(main, device, dtype), Weights(codec, device, dtype), slots)
+            weights = Weights(main, device, dtype, packed=can_pack(device, dtype))
+            return cls(config, weights, replace(weights, source=codec), slots)
 
     def table(self, stage: Stage, orders: Sequence[Order], batch: int, width: int) -> Tensor:
         """The orders as a tensor on the host, padded to `batch` rows of `width` positions."""

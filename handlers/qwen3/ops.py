@@ -58,7 +58,11 @@ class Ops:
         x = x.flatten(2)
         if layer.norm_eps is not None:
             x = functional.rms_norm(x, x.shape[-1:], eps=layer.norm_eps)
-        y = functional.linear(x.contiguous(), layer.weight, layer.bias)
+        y: Tensor
+        if layer.weight.is_mkldnn:
+            y = torch.ops.mkldnn._linear_pointwise(x.contiguous(), layer.weight, layer.bias, "none", [], "")
+        else:
+            y = functional.linear(x.contiguous(), layer.weight, layer.bias)
         if layer.gated:
             y = functional.silu(y[..., 0::2]) * y[..., 1::2]
         return y if residual is None else y + residual

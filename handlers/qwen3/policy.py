@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from enum import IntEnum
 from typing import Generic, NamedTuple, TypeVar
 
-from .config import LONGEST_CHUNK
+from .config import FRAME_SECONDS, LONGEST_CHUNK
 from .orders import Stage
 
 WIDEST_PREFILL = 64
@@ -51,8 +51,11 @@ def fitting(sizes: Iterable[int], needed: int) -> int:
 
 
 def running_dry(slack: float, step_seconds: float) -> bool:
-    """Whether there is only just time for a newcomer's steps, our own, and the way to the player."""
-    return slack < 10 * step_seconds + 0.015
+    """Whether there is only just time for a newcomer's steps, our own, and the way to the player.
+
+    A device that is slower than real time cannot save a stream, and trying would starve the others.
+    """
+    return 2 * step_seconds < FRAME_SECONDS and slack < 10 * step_seconds + 0.015
 
 
 def choose(wants: Sequence[Want[Who]], shapes: Shapes) -> list[Want[Who]]:

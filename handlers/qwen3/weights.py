@@ -14,6 +14,14 @@ from .ops import Linear
 
 Source = Callable[[str, tuple[int, ...]], Tensor]
 
+_USUAL_ROWS = 8
+
+
+def can_pack(device: torch.device, dtype: torch.dtype) -> bool:
+    if device.type != "cpu" or not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
+        return False
+    return dtype is torch.float32 or bool(torch.ops.mkldnn._is_mkldnn_bf16_supported())
+
 
 @contextmanager
 def strictly(path: Path, unused_prefixes: tuple[str, ...] = ()) -> Iterator[Source]:
@@ -46,6 +54,8 @@ class Weights:
     source: Source
     device: torch.device
     dtype: torch.dtype
+    packed: bool = False
+    """Lay matrices out for oneDNN, whose products of a few rows are two to three times quicker."""
     prefix: str = ""
 
     def __truediv__(self, name: str | int) -> "Weights":
@@ -65,7 +75,10 @@ class Weights:
         self, weight: Tensor, bias: Tensor | None = None, norm_eps: float | None = None, gated: bool = False
     ) -> Linear:
         bias = None if bias is None else bias.to(self.dtype)
-        return Linear(weight.to(self.dtype).contiguous(), bias, norm_eps, gated)
+        weight = weight.to(self.dtype).contiguous()
+        if self.packed:
+            weight = torch.ops.mkldnn._reorder_linear_weight(weight, _USUAL_ROWS)
+        return Linear(weight, bias, norm_eps, gated)
 
     def affine(self, outputs: int, inputs: int) -> tuple[Tensor, Tensor]:
         return self.take("weight", outputs, inputs), self.take("bias", outputs)

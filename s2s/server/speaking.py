@@ -1,9 +1,8 @@
 """What the two speech routes share: a request's options, and its audio on the event loop."""
 
 import asyncio
-import json
 from collections import deque
-from collections.abc import AsyncIterator, Coroutine, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -12,7 +11,7 @@ from pydantic import Field
 
 from s2s.audio.resample import Resampler
 from s2s.contracts import Audio, Busy, S2SError, SpeechChunk, SpeechEnd, SpeechRequest, TTSHandler
-from s2s.realtime.session import OPENAI_VOICES
+from s2s.realtime.session import local_voice
 from s2s.realtime.wire import WIRE_RATE, Ignored, ProtocolError, Shape
 from s2s.text import SpeechFilter
 
@@ -39,19 +38,9 @@ class SpeechOptions(Shape):
 
     def request(self, voices: Sequence[str]) -> SpeechRequest:
         asked = self.voice.id if isinstance(self.voice, VoiceId) else self.voice
-        voice = next((name for name in voices if asked and name.lower() == asked.lower()), None)
-        if asked and not voice and asked.lower() not in OPENAI_VOICES:
-            message = f"There is no such voice. Use one of OpenAI's names, or {', '.join(voices)}."
-            raise ProtocolError("invalid_value", message, "voice")
+        voice = local_voice(asked, voices, "voice") if asked else None
         language = self.language and _LANGUAGE_CODES.get(self.language.lower(), self.language)
         return SpeechRequest(voice, language, self.instructions, self.speed)
-
-
-def json_object(data: str | bytes) -> dict[str, Any]:
-    with suppress(ValueError, RecursionError):
-        if isinstance(value := json.loads(data), dict):
-            return value
-    raise ProtocolError("invalid_json", "Send a JSON object.")
 
 
 def described(error: ProtocolError | S2SError) -> tuple[int, dict[str, Any]]:
@@ -64,17 +53,6 @@ def described(error: ProtocolError | S2SError) -> tuple[int, dict[str, Any]]:
         )
     kind = "invalid_request_error" if status == 400 else "server_error"
     return status, {"error": {"type": kind, "code": code, "message": str(error), "param": param}}
-
-
-async def first_to_end(*jobs: Coroutine[Any, Any, None]) -> None:
-    tasks = [asyncio.create_task(job) for job in jobs]
-    try:
-        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-        for task in done:
-            task.result()
-    finally:
-        for task in tasks:
-            task.cancel()
 
 
 class Speaking:

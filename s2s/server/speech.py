@@ -14,9 +14,11 @@ from starlette.types import Receive, Scope, Send
 
 from s2s.audio.pcm import to_pcm16
 from s2s.contracts import Audio, S2SError, TTSHandler
+from s2s.realtime.client_events import read_json
 from s2s.realtime.wire import WIRE_RATE, ProtocolError, checked, lacking
-from s2s.server.speaking import Speaking, SpeechOptions, described, first_to_end, json_object
+from s2s.server.speaking import Speaking, SpeechOptions, described
 from s2s.server.speech_socket import SpeechSocket
+from s2s.server.tasks import first_to_end
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +45,7 @@ class _Speech:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
-            body = checked(_Body, json_object(await _read(Request(scope, receive))))
+            body = checked(_Body, read_json(await _read(Request(scope, receive))))
             with closing(Speaking(self._tts, body)) as speaking:
                 speaking.write(body.input)
                 speaking.finish()

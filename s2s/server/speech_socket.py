@@ -10,8 +10,10 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from s2s.audio.pcm import to_pcm16
 from s2s.contracts import S2SError, TTSHandler
+from s2s.realtime.client_events import read_json
 from s2s.realtime.wire import WIRE_RATE, ProtocolError, Shape, checked, new_id
-from s2s.server.speaking import Speaking, SpeechOptions, described, first_to_end, json_object
+from s2s.server.speaking import Speaking, SpeechOptions, described
+from s2s.server.tasks import first_to_end
 
 PROTOCOL = "nari.speech.v1"
 LONGEST_TEXT = 20_000
@@ -101,7 +103,7 @@ class _Exchange:
             raise ProtocolError("input_timeout", f"Nothing came for {timeout:g} seconds.") from None
         if message["type"] == "websocket.disconnect":
             raise WebSocketDisconnect
-        return json_object(message.get("text") or message.get("bytes") or "")
+        return read_json(message.get("text") or message.get("bytes") or "")
 
     async def _send(self, kind: str, **fields: Any) -> None:
         await self._socket.send_json({"type": kind, **fields})

@@ -95,7 +95,7 @@ def launch(qkv: Tensor, layer: Attention, place: Place, overlap: bool) -> Tensor
     _attend[layer.heads, width, batch](
         qkv, out, layer.cache, layer.rotation, layer.gains, None if layer.gains is None else layer.eps,
         place.slots, place.slots.stride(0), place.starts, place.starts.stride(0),
-        width, layer.heads, kv_heads, dim, layer.window, capacity, triton.next_power_of_2(width), block, overlap,
-        num_warps=warps, launch_pdl=bool(overlap),
+        width, layer.heads, kv_heads, dim, layer.window, capacity, triton.next_power_of_2(width), block,
+        overlap, num_warps=warps, launch_pdl=bool(overlap),
     )  # fmt: skip
     return out

@@ -27,7 +27,8 @@ def _sample(
     logits: tl.tensor, draws: tl.tensor, draw_stride: tl.tensor, table: tl.tensor,
     codes: tl.tensor, embedded: tl.tensor,
     TEMPERATURE: tl.constexpr, TOP_K: tl.constexpr, DRAWS: tl.constexpr, BITS: tl.constexpr,
-    VOCAB: tl.constexpr, IDS: tl.constexpr, WIDTH: tl.constexpr, CHANNELS: tl.constexpr, OVERLAP: tl.constexpr,
+    VOCAB: tl.constexpr, IDS: tl.constexpr, WIDTH: tl.constexpr, CHANNELS: tl.constexpr,
+    OVERLAP: tl.constexpr,
 ) -> None:  # fmt: skip
     row, ids, channels = tl.program_id(0), tl.arange(0, IDS), tl.arange(0, CHANNELS)
     draw = tl.load(draws + row * draw_stride).to(tl.float32) / DRAWS

@@ -63,7 +63,8 @@ def test_loading_is_strict(checkpoint, tmp_path, change, message):
 @pytest.mark.parametrize(
     ("stage", "width"), [(Stage.TALKER, 1), (Stage.TALKER, 10), (Stage.PREDICTOR, 1), (Stage.CODEC, 2)]
 )
-def test_a_step_is_one_graph_with_static_shapes_and_no_read_back(checkpoint, stage, width):
+def test_a_step_is_one_graph_with_static_shapes_and_no_read_back(checkpoint, monkeypatch, stage, width):
+    monkeypatch.setattr("s2s_handlers.qwen3.model.can_pack", lambda *_: False)  # as on CUDA
     model, graphs = load(checkpoint), []
 
     def keep(graph, _inputs):

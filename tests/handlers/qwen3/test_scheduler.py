@@ -62,6 +62,15 @@ def test_a_slow_device_sends_short_chunks_rather_than_late_ones(config, vocabula
     assert (player.frames, player.underruns) == (54, 0)
 
 
+def test_on_a_device_slower_than_real_time_late_streams_do_not_starve_a_newcomer(config, vocabulary):
+    simulation = Simulation(config, vocabulary, step_seconds=0.1)
+    simulation.open()
+    simulation.run(1.5)
+    newcomer = simulation.open().listener
+    simulation.run()
+    assert newcomer.first < 0.7
+
+
 def test_a_cancel_frees_its_slot_before_the_next_step(config, vocabulary):
     simulation = Simulation(config, vocabulary, slots=1)
     first = simulation.open()

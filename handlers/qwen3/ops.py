@@ -71,7 +71,9 @@ class Ops:
         """Add the new keys and values to the cache, and attend causally over it."""
         _, _, kv_heads, capacity, dim = layer.cache.shape
         positions = place.starts[:, None] + torch.arange(qkv.shape[1], device=qkv.device)
-        query, key, value = torch.unflatten(qkv, 2, (-1, dim)).split([layer.heads, kv_heads, kv_heads], 2)
+        query, key, value = torch.split(
+            qkv.view(*qkv.shape[:2], -1, dim), [layer.heads, kv_heads, kv_heads], 2
+        )
         cos, sin = layer.rotation[positions, :, None].unbind(2)
 
         def rotated(x: Tensor, index: int) -> Tensor:

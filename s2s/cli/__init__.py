@@ -13,6 +13,7 @@ from s2s.cli.terminal import complain, start_logging
 
 _INTERRUPTED = 128 + signal.SIGINT
 _GRACE_SECONDS = 1.5
+_signalled = threading.Event()
 
 
 def main() -> NoReturn:
@@ -23,8 +24,11 @@ def main() -> NoReturn:
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]
     try:
         sys.exit(run(sys.argv[1:]))
-    except KeyboardInterrupt:
-        os._exit(_INTERRUPTED)  # the interpreter's own exit hangs or aborts while a model is in a call
+    finally:
+        # Clean-up after a signal may raise anything, and the interpreter's own exit hangs or aborts
+        # while a model is in a call.
+        if _signalled.is_set():
+            os._exit(_INTERRUPTED)
 
 
 def run(argv: Sequence[str]) -> int:
@@ -43,6 +47,7 @@ def run(argv: Sequence[str]) -> int:
 
 
 def _interrupt(_number: int, _frame: object) -> NoReturn:
+    _signalled.set()
     deadline = threading.Timer(_GRACE_SECONDS, os._exit, [_INTERRUPTED])
     deadline.daemon = True
     deadline.start()

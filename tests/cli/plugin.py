@@ -34,8 +34,11 @@ def scripted(fake, method, **keywords):
 
 
 def hang(*_, **__):
-    print("hanging", flush=True)
-    time.sleep(600)
+    try:
+        print("hanging", flush=True)
+        time.sleep(600)
+    except KeyboardInterrupt as interrupt:
+        raise ImportError("A native library reports an interrupted import like this.") from interrupt
 
 
 def fail(*_, **__):

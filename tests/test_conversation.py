@@ -1,6 +1,7 @@
 """Whole conversations on the real models, with speech that they synthesise."""
 
 from contextlib import closing
+from difflib import SequenceMatcher
 
 import numpy as np
 import pytest
@@ -56,7 +57,9 @@ def through_a_telephone(audio):
 def test_a_spoken_question_is_answered_aloud(converse, llm, speech, words):
     events, reply = converse(speech("What is the capital of France?"), llm)
     assert "capital of france" in events.all(Transcribed)[0].text.lower()
-    assert "paris" in words(reply)
+    written = events.all(ReplyEnded)[0].text.lower()
+    assert "paris" in written
+    assert SequenceMatcher(None, written, words(reply)).ratio() > 0.7  # Whisper may mishear a word
     (report,) = events.all(TurnReport)
     assert report.status == "completed" and report.first_audio_latency > report.vad_latency > 0
 

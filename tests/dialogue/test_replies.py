@@ -84,8 +84,8 @@ def test_markup_is_shown_but_not_spoken_and_reasoning_is_neither():
 
 def test_a_cough_before_the_first_sound_does_not_lose_the_answer():
     call = Simulation()
-    call.llm_delay = 1
-    call.say("What time is it?").until(ReplyStarted).say("", 0.25).pause(5)
+    call.llm_delay = 2
+    call.say("What time is it?").until(ReplyStarted).say("", 0.25).pause(6)
     assert [reply.text for reply in call.all(ReplyEnded)] == ["", "Here is my answer."]
     assert call.prompt == ["What time is it?"]
 

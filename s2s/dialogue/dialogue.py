@@ -148,11 +148,12 @@ class Dialogue:
         if not turn.paused:
             self._discard_guess()
         transcript = turn.transcript
-        doubt = doubt_from_words(transcript) if transcript else UNFINISHED
-        if transcript and transcript.text and (doubt == FINISHED or not self._rules.remote_llm):
-            self._make_guess(turn, transcript.text, now)
-
-        doubt += doubt_from_sound(turn.sound)
+        doubt = UNFINISHED
+        if transcript:
+            doubt = doubt_from_words(transcript)
+            if transcript.text and (doubt == FINISHED or not self._rules.remote_llm):
+                self._make_guess(turn, transcript.text, now)
+            doubt += doubt_from_sound(transcript, turn.sound)
         if self._guess and not self._guess.ready:
             doubt = max(doubt, UNSURE)  # with nothing to play yet, waiting costs nothing
         needed = options.silence if options.turn_detection == "silence" else patience(doubt, taking)

@@ -37,9 +37,11 @@ def patience(doubt: float, settings: TurnTakingArguments) -> float:
     return float(np.interp(doubt, (FINISHED, UNSURE, UNFINISHED), silences))
 
 
-def doubt_from_sound(finished: float) -> float:
-    """`finished` is the turn model's chance that the turn is over."""
-    return float(np.interp(finished, (SOUNDS_UNFINISHED, SOUNDS_FINISHED), (UNSURE, FINISHED)))
+def doubt_from_sound(transcript: Transcript, finished: float) -> float:
+    """`finished` is the turn model's chance that the turn is over. Whisper's last word can overrule it."""
+    last_word = transcript.last_word if len(transcript.text.split()) >= FEWEST_TO_INVENT else 1
+    melody = np.interp(finished, (SOUNDS_UNFINISHED, SOUNDS_FINISHED), (UNSURE, FINISHED))
+    return float(max(melody, np.interp(last_word, (INVENTED, HEARD), (UNSURE, FINISHED))))
 
 
 def doubt_from_words(transcript: Transcript) -> float:
@@ -55,9 +57,7 @@ def doubt_from_words(transcript: Transcript) -> float:
         return UNSURE
     if _trailing_digits(words, known.get("numbers", frozenset())) >= DICTATED:
         return UNSURE
-    marked = FINISHED if _FULL_STOP.search(text) else UNMARKED
-    last_word = transcript.last_word if len(words) >= FEWEST_TO_INVENT else 1
-    return float(np.interp(last_word, (INVENTED, HEARD), (UNSURE, marked)))
+    return FINISHED if _FULL_STOP.search(text) else UNMARKED
 
 
 def _trailing_digits(words: list[str], numbers: frozenset[str]) -> int:

@@ -17,10 +17,10 @@ class TurnTakingArguments(Arguments):
     min_speech: float = Field(0.06, gt=0, le=2, description="Seconds of speech that start a turn.")
     min_interruption: float = Field(0.16, gt=0, le=2, description="Seconds of speech that stop a reply.")
     finished_silence: float = Field(
-        0.4, ge=0, le=10, description="Seconds of silence that end a finished sentence."
+        0.38, ge=0, le=10, description="Seconds of silence that end a finished sentence."
     )
     unsure_silence: float = Field(
-        1.1, ge=0, le=10, description="Seconds of silence that end a turn when words or sound cast doubt."
+        1.05, ge=0, le=10, description="Seconds of silence that end a turn when words or sound cast doubt."
     )
     unfinished_silence: float = Field(
         1.8, ge=0, le=10, description="Seconds of silence that end an unfinished sentence."

@@ -1,7 +1,7 @@
 import pytest
 
 from s2s.contracts import Transcript
-from s2s.dialogue.endpoint import FINISHED, UNFINISHED, UNMARKED, UNSURE, doubt_from_words
+from s2s.dialogue.endpoint import FINISHED, UNFINISHED, UNMARKED, UNSURE, doubt_from_sound, doubt_from_words
 
 
 @pytest.mark.parametrize(
@@ -33,4 +33,4 @@ def test_words_tell_whether_a_turn_is_over(text, language, doubt):
 
 @pytest.mark.parametrize(("text", "doubt"), [("Book a table for you.", UNSURE), ("Okay.", FINISHED)])
 def test_a_last_word_that_may_be_invented_casts_doubt(text, doubt):
-    assert doubt_from_words(Transcript(text, "en", last_word=0.2)) == doubt
+    assert doubt_from_sound(Transcript(text, "en", last_word=0.2), 1) == doubt

@@ -40,6 +40,7 @@ class OpenAILLMArguments(Arguments):
     model: str = Field("default", description="The model's name on that server.")
     api_key_env: str | None = Field(
         None,
+        pattern=r"^[A-Z_][A-Z0-9_]*$",
         description="The variable that holds the key. Unset: LLM_API_KEY, or OPENAI_API_KEY for OpenAI.",
     )
     context: int = Field(4096, ge=256, description="Tokens of history to send, at most.")
@@ -74,9 +75,7 @@ class OpenAILLMHandler:
         )
         self._key = os.environ.get(self._variable, "").strip()
         if not self._key and (self._is_openai or self.arguments.api_key_env):
-            raise S2SError(
-                "The LLM needs a key: set the variable that llm.api_key_env names, or OPENAI_API_KEY."
-            )
+            raise S2SError(f"The LLM server needs a key: set {self._variable} in the environment.")
         if not (self._key.isascii() and self._key.isprintable()):
             raise S2SError(f"{self._variable} holds characters that cannot be part of a key.")
         self._client = httpx2.AsyncClient(
@@ -159,7 +158,7 @@ class OpenAILLMHandler:
             raise self._failure(f"said nothing for {self.arguments.timeout:g} s (llm.timeout)") from None
         except httpx2.ConnectError as error:
             raise self._failure(f"cannot be reached ({error}); start it, or mend llm.base_url") from None
-        except (httpx2.HTTPError, ValueError, AttributeError) as error:
+        except (httpx2.HTTPError, ValueError, AttributeError, TypeError) as error:
             raise self._failure(f"sent a broken reply: {error}") from None
 
     async def _post(self, body: dict[str, Any]) -> "httpx2.Response":

@@ -2,16 +2,16 @@
 
 from contextlib import closing
 from functools import cache
-from queue import SimpleQueue
 
-import numpy as np
 import pytest
 
 from s2s.audio.resample import resample
-from s2s.contracts import LISTENING_RATE, SpeechEnd, SpeechRequest
+from s2s.audio.speech import synthesise
+from s2s.contracts import LISTENING_RATE
 from s2s_handlers.local_llm import LocalLLMArguments, LocalLLMHandler
 from s2s_handlers.piper import PiperTTSHandler
 from s2s_handlers.silero import SileroVADHandler
+from s2s_handlers.smart_turn import SmartTurnHandler
 from s2s_handlers.whisper import WhisperSTTArguments, WhisperSTTHandler
 
 
@@ -24,6 +24,11 @@ def loaded(handler):
 @pytest.fixture(scope="session")
 def vad():
     yield from loaded(SileroVADHandler())
+
+
+@pytest.fixture(scope="session")
+def turn():
+    yield from loaded(SmartTurnHandler())
 
 
 @pytest.fixture(scope="session")
@@ -46,17 +51,7 @@ def tts():
 def speech(tts):
     """`speech(text, rate=16000)`: the text, spoken, with no silence before it and little after."""
 
-    @cache
-    def speak(text):
-        items, chunks = SimpleQueue(), []
-        utterance = tts.speak(SpeechRequest(), items.put)
-        utterance.write(text)
-        utterance.finish()
-        while not isinstance(item := items.get(timeout=60), SpeechEnd):
-            chunks.append(item.samples)
-        assert item.error is None
-        return np.concatenate(chunks)
-
+    speak = cache(lambda text: synthesise(tts, text))
     return lambda text, rate=LISTENING_RATE: resample(speak(text), tts.sample_rate, rate).copy()
 
 

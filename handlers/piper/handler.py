@@ -128,7 +128,7 @@ class PiperTTSHandler:
     def _file(self) -> Path:
         voice = self.arguments.voice
         if voice.endswith(".onnx"):
-            file = Path(voice).expanduser().resolve()
+            file = Path(voice).expanduser().absolute()
         elif parts := _VOICE_NAME.fullmatch(voice):
             locale, language, speaker, quality = parts.groups()
             path = f"{language}/{locale}/{speaker}/{quality}/{voice}.onnx"

@@ -1,0 +1,131 @@
+import ctypes
+
+import numpy as np
+import pytest
+from pydantic import ValidationError
+
+from s2s import hub
+from s2s.contracts import S2SError
+from s2s_handlers.whisper import WhisperSTTArguments, WhisperSTTHandler
+from s2s_handlers.whisper.ct2_model import load_cuda_libraries
+from s2s_handlers.whisper.languages import choose_language
+from s2s_handlers.whisper.model import Decoded
+
+QUESTION = "What is the capital of France?"
+
+
+def whisper(**settings):
+    handler = WhisperSTTHandler(WhisperSTTArguments(device="cpu", **settings))
+    handler.load()
+    return handler
+
+
+@pytest.fixture(scope="module", params=["auto", "ctranslate2"])
+def detecting(request):
+    return whisper(runtime=request.param, language="auto")
+
+
+def noises():
+    random = np.random.default_rng(0)
+    pink = np.fft.irfft(np.fft.rfft(random.normal(size=32_000)) / np.sqrt(np.arange(1, 16_002)))
+    tap = random.normal(0, 0.3, 8000) * np.exp(-np.arange(8000) / 150)
+    return [np.zeros(0), np.zeros(32_000), pink / pink.std() * 10 ** (-45 / 20), np.tile(tap, 4)]
+
+
+def test_speech_is_transcribed(detecting, speech):
+    transcript = detecting.transcribe(speech(QUESTION))
+    assert (transcript.text, transcript.language) == (QUESTION, "en")
+
+
+def test_noise_has_no_words_but_thanks_are_heard(detecting, speech):
+    assert [detecting.transcribe(noise.astype(np.float32)).text for noise in noises()] == [""] * 4
+    assert "thank you" in detecting.transcribe(speech("Thank you.")).text.lower()
+
+
+@pytest.mark.parametrize("word", ["Okay.", "No.", "Hm."])
+def test_a_short_word_keeps_the_usual_language(detecting, speech, word):
+    assert detecting.transcribe(speech(word), usual="en").language == "en"
+
+
+def test_a_long_plain_turn_changes_the_language(detecting, speech):
+    audio = speech("I would rather speak English from now on, if that is all right with you.")
+    assert detecting.transcribe(audio, usual="fr").language == "en"
+    assert detecting.transcribe(audio[:16_000], language="de-AT").language == "de"
+
+
+def test_only_allowed_languages_are_chosen():
+    chances = {"nl": 0.7, "de": 0.25, "en": 0.05}
+    assert choose_language(chances, [], None, seconds=1) == "nl"
+    assert choose_language(chances, [], "en", seconds=5) == "en"
+    assert choose_language(chances, ["en", "de"], "en", seconds=5) == "de"
+
+
+def test_an_unknown_language_is_refused(stt, speech):
+    with pytest.raises(ValidationError, match="such as en"):
+        WhisperSTTArguments(language="english")
+    with pytest.raises(S2SError, match="such as en"):
+        stt.transcribe(speech(QUESTION), language="zz")
+
+
+def test_thinned_silence_is_heard_like_the_full_window(stt, speech):
+    model, audio = stt._model, speech(QUESTION)
+    quick, full = (model.decode(model.encode(audio, quick), stt._prompt("en"), 30) for quick in (True, False))
+    assert quick.tokens == full.tokens
+    assert quick.confidence == pytest.approx(full.confidence, abs=0.1)
+
+
+def test_the_last_word_of_a_whole_sentence_is_sure(stt, speech):
+    assert 0.6 < stt.transcribe(speech(QUESTION)).last_word < 1
+
+
+@pytest.mark.parametrize(
+    ("quick", "full", "text"),
+    [
+        (" Turn it off. Turn it off.", " Turn it off.", "Turn it off."),
+        (" No, no, no, no.", " No, no, no, no.", "No, no, no, no."),
+        (" Go" + " on and" * 99, " Go" + " on and" * 99, "Go on and"),
+        (" Turn it off.", " not decoded again", "Turn it off."),
+    ],
+)
+def test_repetition_is_decoded_again_in_the_full_window(stt, speech, monkeypatch, quick, full, text):
+    def decode(said, prompt, limit):
+        return Decoded(stt._tokenizer.encode(said, add_special_tokens=False).ids[:limit], -0.1, 0)
+
+    scripts = {True: quick, False: full}
+    monkeypatch.setattr(stt._model, "encode", lambda audio, quick: scripts[quick])
+    monkeypatch.setattr(stt._model, "decode", decode)
+    assert stt.transcribe(speech(QUESTION)).text == text
+
+
+def test_audio_longer_than_the_window_loses_nothing(words, speech):
+    parts = [speech(text) for text in (QUESTION, "Good morning, everybody.", "The train is late.")]
+    heard = words(np.concatenate([np.pad(part, (0, 13 * 16_000)) for part in parts]))
+    assert all(word in heard for word in ("france", "morning", "late"))
+
+
+def test_a_converted_folder_is_used_as_it_is(speech):
+    folder = WhisperSTTHandler(WhisperSTTArguments(device="cpu", runtime="ctranslate2"))._folder()
+    assert whisper(model=str(folder)).transcribe(speech(QUESTION)).text == QUESTION
+
+
+def test_a_broken_folder_gets_one_line(tmp_path):
+    (tmp_path / "model.bin").write_text("not a model")
+    with pytest.raises(S2SError, match=r"^Cannot load the model .*$"):
+        whisper(model=str(tmp_path))
+
+
+def test_cublas_is_found_where_pip_put_it(tmp_path, monkeypatch):
+    loaded = []
+
+    def load(name, mode=0):
+        if "/" not in name and not any(path.endswith(name) for path in loaded):
+            raise OSError(name)
+        loaded.append(name)
+
+    monkeypatch.setattr(ctypes, "CDLL", load)
+    monkeypatch.setattr(hub, "packaged", lambda package, file: None)
+    with pytest.raises(S2SError, match="pip install nvidia-cublas-cu12"):
+        load_cuda_libraries()
+    monkeypatch.setattr(hub, "packaged", lambda package, file: tmp_path / package / file)
+    load_cuda_libraries()
+    assert str(tmp_path / "nvidia/cublas/lib/libcublas.so.12") in loaded

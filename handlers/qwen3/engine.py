@@ -59,7 +59,7 @@ class Engine:
             try:
                 while not busy or not self._inbox.empty():
                     if (command := self._inbox.get()) is None:
-                        self._scheduler.end_all(None)
+                        self._scheduler.end_all(Qwen3Error("the speech engine was closed"))
                         return
                     busy = True
                     command()

@@ -72,9 +72,8 @@ class Scheduler:
             self._collect()
             return True
         now = self._clock()
-        for stream in [stream for stream in self._slots if stream.over]:
-            if self._guarded(stream, stream.flush, now):
-                self.end(stream)
+        for stream in list(self._slots):
+            self._guarded(stream, self._tend, stream, now)
         wants = [want for stream in self._slots if (want := stream.want(now, self._step_seconds))]
         batch = choose(wants, self._device.shapes)
         # Only a start is queued ahead. Anything else would stand in the way of the next newcomer.
@@ -86,8 +85,15 @@ class Scheduler:
         elif self._under_way:
             self._collect()
         else:
-            return False
+            return any(stream.writing for stream in self._slots)
         return True
+
+    def _tend(self, stream: Stream, now: float) -> None:
+        if stream.writing:
+            stream.writing.popleft()()
+        if stream.over:
+            stream.flush(now)
+            self.end(stream)
 
     def _collect(self) -> None:
         step = self._under_way.popleft()
@@ -98,10 +104,9 @@ class Scheduler:
             if stream in self._slots:
                 self._guarded(stream, stream.receive, order, row, now)
 
-    def _guarded(self, stream: Stream, call: Callable[..., None], *arguments: object) -> bool:
-        """One listener's failure ends its own stream and no other."""
+    def _guarded(self, stream: Stream, call: Callable[..., None], *arguments: object) -> None:
+        """A failure in one stream's text or listener ends that stream and no other."""
         try:
             call(*arguments)
         except Exception as error:
             self.end(stream, error)
-        return stream in self._slots

@@ -1,7 +1,8 @@
 """One utterance: its passages in turn, and how soon its listener needs more audio."""
 
 import random
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -41,6 +42,8 @@ class Stream:
         self._held = delivery.held
         self._seed = random.getrandbits(64) if delivery.seed is None else delivery.seed
         self._generation: Generation | None = None
+        self.writing: deque[Callable[[], None]] = deque()
+        """Changes to the script, made one a step so that a long text holds nobody up."""
         self._onset = Onset()
         self._under_way: list[Stage] = []
         self._chunks = self._said_before = 0

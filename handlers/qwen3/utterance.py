@@ -2,6 +2,8 @@
 
 import re
 import time
+from collections.abc import Callable
+from functools import partial
 
 from s2s.audio.chunks import Chunker
 from s2s.contracts import Audio, SpeechChunk, SpeechEnd, SpeechListener
@@ -11,6 +13,7 @@ from .config import SAMPLE_RATE
 from .engine import Engine
 from .stream import Stream
 
+_AT_A_TIME = 128
 _FULL_STOP = re.compile(r"[.!?…。！？]\W*\Z")
 
 
@@ -45,7 +48,11 @@ class Qwen3Utterance:
         self._sentences = PhraseSplitter()
 
     def write(self, text: str) -> None:
-        self._engine.tell(self._stream, lambda: self._pass_on(text))
+        parts = [text[start : start + _AT_A_TIME] for start in range(0, len(text), _AT_A_TIME)]
+        self._queue(*(partial(self._pass_on, part) for part in parts))
+
+    def _queue(self, *changes: Callable[[], None]) -> None:
+        self._engine.tell(self._stream, lambda: self._stream.writing.extend(changes))
 
     def _pass_on(self, text: str) -> None:
         """Every character goes to the script at once; the splitter only says where sentences end."""
@@ -58,7 +65,7 @@ class Qwen3Utterance:
         script.write(self._sentences.pending[passed:])
 
     def finish(self) -> None:
-        self._engine.tell(self._stream, self._stream.script.finish)
+        self._queue(self._stream.script.finish)
 
     def release(self) -> None:
         self._engine.tell(self._stream, lambda: self._stream.release(time.monotonic()))

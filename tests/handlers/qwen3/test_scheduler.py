@@ -95,6 +95,16 @@ def test_a_guess_makes_one_chunk_when_nothing_else_waits_and_the_rest_once_relea
     assert (guess.listener.frames, guess.listener.endings) == (54, [None])
 
 
+def test_a_long_text_is_read_between_steps(config, vocabulary):
+    simulation = Simulation(config, vocabulary)
+    stream = simulation.open("", finish=False)
+    stream.writing += [lambda: stream.script.write("It will be cold. ")] * 30 + [stream.script.finish]
+    simulation.scheduler.step()
+    assert (len(simulation.steps), len(stream.writing)) == (1, 30)
+    simulation.run()
+    assert stream.listener.endings == [None]
+
+
 def test_a_listener_that_fails_ends_only_its_own_stream(config, vocabulary):
     simulation = Simulation(config, vocabulary)
     broken, sound = simulation.open(), simulation.open()

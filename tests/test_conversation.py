@@ -46,6 +46,11 @@ def listening(vad, stt):
         yield runtime
 
 
+def alike(written, heard):
+    """Whisper may mishear a word."""
+    return SequenceMatcher(None, written, heard, autojunk=False).ratio() > 0.75
+
+
 def through_a_telephone(audio):
     narrow = resample(audio, LISTENING_RATE, 8000)
     codes = np.round(np.sign(narrow) * np.log1p(255 * np.abs(narrow)) / np.log(256) * 127) / 127
@@ -59,7 +64,7 @@ def test_a_spoken_question_is_answered_aloud(converse, llm, speech, words):
     assert "capital of france" in events.all(Transcribed)[0].text.lower()
     written = events.all(ReplyEnded)[0].text.lower()
     assert "paris" in written
-    assert SequenceMatcher(None, written, words(reply)).ratio() > 0.7  # Whisper may mishear a word
+    assert alike(written, words(reply))
     (report,) = events.all(TurnReport)
     assert report.status == "completed" and report.first_audio_latency > report.vad_latency > 0
 
@@ -72,7 +77,7 @@ def test_a_hesitation_is_waited_out(converse, speech, words):
     events, reply = converse(question, llm)
     (heard,) = events.all(Transcribed)
     assert "tell me" in heard.text.lower() and "London" in heard.text
-    assert words(reply) == "it is raining again today"
+    assert alike(words(reply), "it is raining again today")
 
 
 def test_the_history_ends_where_the_listener_stopped_hearing(converse, speech, words):
@@ -81,7 +86,7 @@ def test_the_history_ends_where_the_listener_stopped_hearing(converse, speech, w
     events, reply = converse(np.concatenate([silence(3), speech("Please stop talking now.")]), llm, "Go on.")
     assert events.all(ReplyEnded)[0].status == "interrupted"
     remembered, heard = llm.requests[-1][2].content, words(reply)
-    assert story.startswith(remembered) and "brother lives" in heard
+    assert story.startswith(remembered) and alike(remembered.lower(), heard)
     assert abs(len(remembered.split()) - len(heard.split())) <= 2
 
 

@@ -131,7 +131,7 @@ class Dialogue:
                 return None if active else "no_reply"
             case Truncate(item_id, seconds):
                 item = self._history.get(item_id)
-                if item is None or item.role != "assistant":
+                if item is None or not item.spoken:
                     return "not_speech" if item else "unknown_item"
                 item.truncate(seconds)
                 self._out.put(Truncated(item_id, min(seconds, item.seconds), item.kept))

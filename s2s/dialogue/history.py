@@ -23,6 +23,7 @@ class Item:
     id: str
     role: Role
     text: str = ""
+    spoken: bool = False
     marks: list[tuple[float, int]] = field(default_factory=list)
     """For a spoken reply: seconds of audio sent, and the characters that they say."""
     cut: int | None = None

@@ -42,7 +42,7 @@ COMFORTABLE_SPEED = 1.2
 class Reply:
     def __init__(self, out: Outbox, playout: Playout, timeout: float, now: float) -> None:
         self.id = out.new_id("resp")
-        self.item = Item(out.new_id("item"), "assistant")
+        self.item = Item(out.new_id("item"), "assistant", spoken=True)
         self.job = out.new_job()
         self.playout = playout
         self.request: CreateReply | None = None

@@ -98,12 +98,13 @@ def test_a_reply_that_may_not_be_interrupted_is_finished_before_the_next():
 
 
 def test_impossible_commands_are_refused_and_change_nothing():
-    call = Simulation().send(CancelReply(), AddMessage(Message("user", "Hi."), "mine"), CreateReply())
+    call = Simulation().send(CancelReply(), AddMessage(Message("assistant", "Hi."), "mine"), CreateReply())
     call.send(CreateReply(), CancelReply("other"), Truncate("other", 1), Truncate("mine", 1))
     call.send(AddMessage(Message("user", "Again."), "mine")).wait(3)
     reasons = "no_reply reply_active unknown_reply unknown_item not_speech duplicate_item"
     assert [refused.reason for refused in call.all(Refused)] == reasons.split()
     assert call.all(ReplyEnded)[0].status == "completed"
+    assert call.send(*ASK).prompt[0] == "Hi. Here is my answer."
 
 
 def test_a_request_overrides_the_session_for_one_reply():

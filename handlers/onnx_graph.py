@@ -21,7 +21,7 @@ _INT8_ACTIVATIONS = 4
 
 class Graph:
     """`blockwise` gives each block of weights and of activations its own scale. That tames a decoder's
-    outliers, and makes a token's result independent of its neighbours', but is slower on long inputs.
+    outliers, but is slower on long inputs.
     """
 
     def __init__(self, blockwise: bool = True) -> None:

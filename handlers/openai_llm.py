@@ -182,10 +182,12 @@ class OpenAILLMHandler:
         import httpx2
 
         finished = False
-        async for event in httpx2.EventSource(response):
+        async for event in (events := aiter(httpx2.EventSource(response))):
             if event.data == "[DONE]":
-                finished = True
-            elif event.data:
+                with suppress(TimeoutError, httpx2.HTTPError):  # reading to the end keeps the connection
+                    await asyncio.wait_for(anext(events, None), _STEP_S)
+                return
+            if event.data:
                 chunk = json.loads(event.data)
                 if chunk.get("error"):
                     raise self._failure(f"failed: {chunk['error']}")

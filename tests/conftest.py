@@ -44,7 +44,9 @@ def llm():
 
 @pytest.fixture(scope="session")
 def tts():
-    yield from loaded(PiperTTSHandler())
+    handler = PiperTTSHandler()
+    handler._config.noise_scale = handler._config.noise_w_scale = 0  # the same sound in every run
+    yield from loaded(handler)
 
 
 @pytest.fixture(scope="session")

@@ -49,8 +49,8 @@ class _Cache:
     def read(self, tokens: Sequence[int]) -> Logits:
         ids = torch.tensor([tokens], device=self._model.device)
         with machine.all_cores if ids.is_cpu else nullcontext():
-            output = self._model(ids, past_key_values=self._past, use_cache=True, logits_to_keep=1)
-        self._past = output.past_key_values
+            output = self._model(ids, cache=self._past, use_cache=True, logits_to_keep=1)
+        self._past = output.cache
         self._length += len(tokens)
         logits: Logits = output.logits[0, -1:].float().cpu().numpy()
         return logits

@@ -25,7 +25,10 @@ class CT2Model:
         from faster_whisper import WhisperModel
 
         # Its `transcribe` always pads to 30 s, so the model is driven a level lower.
-        self._whisper = WhisperModel(str(folder), device, compute_type="int8", cpu_threads=machine.threads())
+        precision = "int8" if device == "cpu" else "auto"
+        self._whisper = WhisperModel(
+            str(folder), device, compute_type=precision, cpu_threads=machine.threads()
+        )
         self._model = self._whisper.model
         self._turn = machine.all_cores if device == "cpu" else nullcontext()
         self.multilingual: bool = self._model.is_multilingual

@@ -147,6 +147,8 @@ class WhisperSTTHandler:
         source = hub.fetch(self._name, _FILES)
         if _is_ctranslate2(source):
             return source
+        if not any(source.glob("*.safetensors")):
+            source = hub.fetch(self._name, [*_FILES, "pytorch_model*.bin"])
         runtime = "onnx" if (self._device, self.arguments.runtime) == ("cpu", "auto") else "ct2"
         return hub.converted(source, f"{__package__}.{runtime}_convert")
 

@@ -84,6 +84,11 @@ def test_only_the_content_is_the_reply(server, connect):
     assert (request["model"], request["max_tokens"], request["reasoning_effort"]) == ("small", 9, "none")
 
 
+def test_a_reply_ends_at_done_though_the_stream_stays_open(server, connect):
+    server.events.append(HANG)
+    assert "".join(connect().reply(HELLO)) == "Hi."
+
+
 def test_a_strict_server_is_asked_again_without_what_it_refuses(server, connect):
     server.refusal = lambda request: (400, "unknown field") if "reasoning_effort" in request else None
     chat = connect()

@@ -1,0 +1,114 @@
+from difflib import SequenceMatcher
+
+import numpy as np
+import pytest
+
+from s2s.contracts import Busy, S2SError, SpeechEnd, SpeechRequest
+from s2s_handlers.piper import PiperTTSArguments, PiperTTSHandler
+from s2s_handlers.piper.handler import MOST_UTTERANCES
+from s2s_handlers.piper.passage import Passage
+from s2s_handlers.piper.reader import Reader
+from tests.handlers.tts_contract import TEXT, Recording, TTSContract
+
+
+class TestPiper(TTSContract):
+    @pytest.fixture
+    def handler(self, tts):
+        return tts
+
+
+def read_as_written(voice, deltas):
+    """The worst case: every phrase is spoken the moment that it can be."""
+    reader, sounds = Reader(voice, speed=1), []
+    for delta in [*deltas, None]:
+        reader.finish() if delta is None else reader.write(delta)
+        while reader.has_more(hurry=True):
+            sounds.append(reader.read()[0])
+        reader.rehearse()
+    return np.concatenate(sounds)
+
+
+def test_windows_join_into_the_sound_of_one_pass(tts):
+    passage = Passage(tts._voice, 1, TEXT)
+    whole, windows = tts._voice.render(passage._latents), []
+    while passage.frames_left:
+        windows.append(passage.take(20)[0])
+    np.testing.assert_allclose(np.concatenate(windows), whole, atol=0.02)
+
+
+def test_phrases_join_without_losing_or_repeating_a_word(tts, words):
+    text = "We went to the museum on Sunday. The cap|ital of France is Paris. Of course, it is open."
+    audio = read_as_written(tts._voice, text.replace(" ", "| ").split("|"))
+    said = text.lower().translate(dict.fromkeys(map(ord, "|.,")))
+    assert SequenceMatcher(None, said, words(audio, tts.sample_rate)).ratio() > 0.92
+
+
+def test_text_that_stops_after_a_phrase_is_given_its_ending(tts):
+    audio = read_as_written(tts._voice, ["Yes we can", " "])
+    assert audio[-200:].std() < 0.1 * audio.std()
+
+
+def test_three_words_are_enough_and_two_are_not(tts):
+    recording = Recording(tts, "We went to", finish=False)
+    Recording(tts, TEXT).ended()
+    assert not recording.items
+    recording.utterance.write(" the")
+    recording.begun().utterance.cancel()
+
+
+def test_the_first_chunk_is_audible(tts):
+    assert np.abs(Recording(tts, "Good morning.").ended().chunks[0].samples).max() >= 0.01
+
+
+def test_progress_follows_the_words(tts, words):
+    chunks = Recording(tts, TEXT).ended().chunks
+    first = np.concatenate([chunk.samples for chunk in chunks if chunk.spoken <= TEXT.index(" Please")])
+    assert words(first, tts.sample_rate).endswith("noon")
+
+
+def test_a_newcomer_does_not_wait_for_a_long_speech(tts):
+    long = Recording(tts, f"{TEXT} " * 200).begun()
+    Recording(tts, "Hello.").ended()
+    long.utterance.cancel()
+    assert long.ended().chunks[-1].spoken < 100 * len(TEXT)
+
+
+def test_speed_shortens_the_speech(tts):
+    usual, quick = (len(Recording(tts, TEXT, speed=speed).ended().audio) for speed in (1, 1.5))
+    assert quick < 0.9 * usual
+
+
+def test_odd_characters_stay_text(tts, words):
+    audio = Recording(tts, "Good [[morning]]\x00 to \ud800 you.").ended().audio
+    assert words(audio, tts.sample_rate) == "good morning to you"
+
+
+def test_past_capacity_is_refused_until_there_is_room(tts):
+    recordings = [Recording(tts, finish=False) for _ in range(MOST_UTTERANCES)]
+    with pytest.raises(Busy):
+        Recording(tts, TEXT)
+    for recording in recordings:
+        recording.utterance.cancel()
+        recording.ended()
+    Recording(tts, "Hello.").ended()
+
+
+def test_a_listener_that_fails_ends_only_its_own_utterance(tts):
+    utterance = tts.speak(SpeechRequest(), lambda item: 1 / 0)
+    utterance.write(TEXT)
+    assert Recording(tts, TEXT).ended().chunks
+
+
+def test_a_voice_file_speaks_in_chunks_of_the_set_size_until_closed(tts):
+    handler = PiperTTSHandler(PiperTTSArguments(voice=str(tts._file), streaming_chunk_size=256))
+    handler.load()
+    recording = Recording(handler, TEXT, finish=False).begun()
+    handler.close()
+    assert len(recording.chunks[0].samples) == 256
+    assert isinstance(recording.items[-1], SpeechEnd)
+
+
+@pytest.mark.parametrize("voice", ["alloy", "/absent/voice.onnx"])
+def test_a_voice_that_cannot_be_had_gets_one_line(voice):
+    with pytest.raises(S2SError, match=r"^Cannot get the voice .*$"):
+        PiperTTSHandler(PiperTTSArguments(voice=voice)).load()

@@ -157,9 +157,7 @@ class Qwen3TTSHandler:
                 self._config,
                 self._prompt(request),
                 Script(self._vocabulary, settings.non_streaming_mode),
-                Delivery(
-                    settings.chunk_frames, request.held, request.speed, settings.seed, settings.fixed_frames
-                ),
+                Delivery(settings.chunk_frames, request.held, settings.seed, settings.fixed_frames),
                 InChunks(settings.streaming_chunk_size, request.speed, listener),
             )
             self._engine.open(stream)

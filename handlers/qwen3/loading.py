@@ -10,6 +10,7 @@ import torch
 from .config import Config
 from .engine import Engine
 from .model import Model
+from .ops import CompiledOps, Ops
 from .policy import Shapes, shapes_for
 from .rehearsal import check_against_plain, real_time_streams
 from .runners import GraphRunner, PlainRunner
@@ -20,24 +21,21 @@ log = logging.getLogger(__name__)
 
 
 def current_card() -> Card:
-    return Card(torch.cuda.mem_get_info()[0], torch.cuda.get_device_capability())
-
-
-def fast_runner(model: Model, shapes: Shapes) -> Device:
-    from .kernels import FastOps  # needs Triton, which only the CUDA builds of torch bring
-
-    return GraphRunner(model, shapes, FastOps(overlap=current_card().capability >= (9, 0)))
+    return Card(*torch.cuda.mem_get_info(), torch.cuda.get_device_capability())
 
 
 def checked_runner(model: Model, shapes: Shapes) -> Device:
+    """Compiling needs Triton and a C compiler; graphs alone need neither."""
     log.info("Preparing Qwen3-TTS for this GPU; the first time, that takes a few minutes")
-    try:
-        runner = fast_runner(model, shapes)
-        check_against_plain(model, runner)
-    except Exception as error:
-        log.warning("Qwen3-TTS uses its plain, slower path, because the fast one failed: %s", error)
-        return PlainRunner(model, shapes)
-    return runner
+    for name, ops in (("compiled graphs", CompiledOps()), ("graphs", Ops())):
+        try:
+            runner = GraphRunner(model, shapes, ops)
+            check_against_plain(model, runner)
+        except Exception as error:
+            log.warning("Qwen3-TTS takes a slower path, because its %s failed: %s", name, error)
+        else:
+            return runner
+    return PlainRunner(model, shapes)
 
 
 def start_engine(

@@ -10,6 +10,7 @@ from .orders import Stage
 WIDEST_PREFILL = 64
 _PLAIN_PREFILL = 10
 _LARGEST_BATCH = 64
+FAR_AHEAD_SECONDS = 0.5
 
 Shapes = Mapping[Stage, Mapping[int, int]]
 """For each stage, the widths that a step may have, and the largest batch at each."""
@@ -20,8 +21,9 @@ Who = TypeVar("Who")
 class Urgency(IntEnum):
     RUNNING_DRY = 0
     STARTING = 1
-    AHEAD = 2
+    PLAYING = 2
     GUESS = 3
+    FAR_AHEAD = 4
 
 
 class Want(NamedTuple, Generic[Who]):

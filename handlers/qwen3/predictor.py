@@ -45,12 +45,12 @@ class Predictor:
         x, start = self._talker.predictor_prompts[slots], 0
         codes = []
         for group, head in enumerate(self._heads):
-            end = start + x.shape[1]
-            x = self._stack(ops, x, Place(slots, self._counting[start].expand(len(slots)), end))
+            starts = self._counting[start].expand(len(slots))
+            x = self._stack(ops, x, Place(slots, starts, span))
+            start += x.shape[1]
             logits = ops.linear(x[:, -1:], head)
             code, x = ops.sample(logits, orders[:, 3 + group], self._sampling, self._narrow_tables[group])
             codes.append(code)
-            start = end
         return ops.fuse(self._remember)(slots, orders[:, 1], torch.stack(codes, 1))
 
     def _remember(self, slots: Tensor, index: Tensor, rest: Tensor) -> Tensor:

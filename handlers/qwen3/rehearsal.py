@@ -17,7 +17,10 @@ from .runners import PlainRunner, batch_sizes
 from .scheduler import Device
 
 _TOLERANCE = 0.25
-"""Rounding to bfloat16 gives a few hundredths, and a wrong kernel about 1."""
+"""Rounding to bfloat16 gives a few hundredths, and a wrong step about 1."""
+_FAINT = 0.01
+"""An utterance starts with silence, in which there is nothing but rounding to compare."""
+_USUAL_CONTEXT = 300
 _USABLE_SHARE = 0.5
 """Of a frame's time. The rest is for newcomers, long contexts and the other models."""
 
@@ -67,6 +70,8 @@ def check_against_plain(model: Model, fast: Device) -> dict[str, float]:
     """The worst relative errors of `fast`. Raises if rounding cannot explain them."""
     following, errors = _Following(), {"talker": 0.0, "predictor": 0.0, "codec": 0.0}
     plain = PlainRunner(model, fast.shapes, following)
+    frames, dice = model.predictor.frames, torch.Generator(model.device).manual_seed(0)
+    frames.random_(model.config.codec.codebook_size, generator=dice)  # so that the Codec has sound to make
 
     def run(device: Device, stage: Stage, orders: list[Order]) -> tuple[Tensor, Tensor]:
         output = torch.from_numpy(device.launch(stage, orders).wait()).to(model.device)
@@ -82,7 +87,9 @@ def check_against_plain(model: Model, fast: Device) -> dict[str, float]:
         for (stage, orders), (codes, got) in zip(steps, [run(fast, *step) for step in steps], strict=True):
             following.codes = list(codes.unbind(1))
             expected = run(plain, stage, orders)[1].float()
-            error = float((got - expected).norm() / expected.norm())
+            error = float(
+                (got - expected).norm() / expected.norm().clamp(min=_FAINT * expected.numel() ** 0.5)
+            )
             errors[stage.value] = float(np.maximum(errors[stage.value], error))  # keeps a NaN
     errors["unlikely codes"] = float(torch.cat(following.unlikely).float().mean())
     for name, error in errors.items():
@@ -92,9 +99,15 @@ def check_against_plain(model: Model, fast: Device) -> dict[str, float]:
 
 
 def step_seconds(
-    model: Model, device: Device, stage: Stage, width: int, batch: int, repeats: int = 3
+    model: Model,
+    device: Device,
+    stage: Stage,
+    width: int,
+    batch: int,
+    start: int = _USUAL_CONTEXT,
+    repeats: int = 3,
 ) -> float:
-    orders, times = made_up(model, stage, range(batch), 0 if width > 1 else 32, width), []
+    orders, times = made_up(model, stage, range(batch), start, width), []
     for _ in range(repeats):
         began = time.perf_counter()
         device.launch(stage, orders).wait()

@@ -13,6 +13,13 @@ from .ops import Ops
 from .orders import Order, Stage
 from .policy import Shapes, fitting
 
+_SPANS = (128, 384, 1024, CONTEXT)
+
+
+def _span(stage: Stage, orders: Sequence[Order], width: int) -> int:
+    """How much of its cache a step reads. Only the Talker's is long enough for that to matter."""
+    return max(order.start for order in orders) + width if stage is Stage.TALKER else CONTEXT
+
 
 class Arriving:
     """A step's output on its way to the host."""
@@ -32,14 +39,13 @@ class Arriving:
 
 class PlainRunner:
     def __init__(self, model: Model, shapes: Shapes, ops: Ops | None = None) -> None:
-        self.shapes, self.model, self._ops = shapes, model, ops or Ops()
+        self.shapes, self.model, self.ops = shapes, model, ops or Ops()
 
     @torch.no_grad()
     def launch(self, stage: Stage, orders: Sequence[Order]) -> Arriving:
         width = max(order.width for order in orders)
         table = self.model.table(stage, orders, len(orders), width).to(self.model.device)
-        span = max(order.start for order in orders) + width
-        return Arriving(self.model.step(stage, self._ops, table, width, span))
+        return Arriving(self.model.step(stage, self.ops, table, width, _span(stage, orders, width)))
 
 
 def batch_sizes(largest: int) -> list[int]:
@@ -55,25 +61,27 @@ def every_shape(shapes: Shapes) -> Iterator[tuple[Stage, int, int]]:
 
 class GraphRunner:
     def __init__(self, model: Model, shapes: Shapes, ops: Ops) -> None:
-        self.shapes, self.model = shapes, model
+        self.shapes, self.model, self.ops = shapes, model, ops
         self._stream = torch.cuda.Stream(priority=-1)  # ahead of the LLM, which has no deadline
-        self._graphs: dict[tuple[Stage, int, int], tuple[torch.cuda.CUDAGraph, Tensor, Tensor]] = {}
+        self._graphs: dict[tuple[Stage, int, int, int], tuple[torch.cuda.CUDAGraph, Tensor, Tensor]] = {}
         pool = torch.cuda.graph_pool_handle()
         torch.cuda.synchronize()
         with torch.no_grad(), torch.cuda.stream(self._stream), torch._dynamo.config.patch(recompile_limit=64):
             # Largest first: the smaller graphs then fit in the memory that the pool already has.
             for stage, width, batch in reversed(list(every_shape(shapes))):
                 table = model.table(stage, [], batch, width).cuda()
-                model.step(stage, ops, table, width, CONTEXT)  # compiles
-                graph = torch.cuda.CUDAGraph()
-                with torch.cuda.graph(graph, pool, self._stream, capture_error_mode="thread_local"):
-                    output = model.step(stage, ops, table, width, CONTEXT)
-                self._graphs[stage, width, batch] = graph, table, output
+                for span in reversed(_SPANS) if stage is Stage.TALKER else [CONTEXT]:
+                    model.step(stage, ops, table, width, span)  # compiles
+                    graph = torch.cuda.CUDAGraph()
+                    with torch.cuda.graph(graph, pool, self._stream, capture_error_mode="thread_local"):
+                        output = model.step(stage, ops, table, width, span)
+                    self._graphs[stage, width, batch, span] = graph, table, output
 
     def launch(self, stage: Stage, orders: Sequence[Order]) -> Arriving:
         width = fitting(self.shapes[stage], max(order.width for order in orders))
         batch = fitting(batch_sizes(self.shapes[stage][width]), len(orders))
-        graph, table, output = self._graphs[stage, width, batch]
+        span = fitting(_SPANS, _span(stage, orders, width))
+        graph, table, output = self._graphs[stage, width, batch, span]
         with torch.cuda.stream(self._stream):
             table.copy_(self.model.table(stage, orders, batch, width), non_blocking=True)
             graph.replay()

@@ -9,15 +9,18 @@ from typing import Protocol
 from .config import SAMPLE_RATE, Config
 from .generation import Generation
 from .orders import Order, Stage
-from .policy import Urgency, Want, running_dry
+from .policy import FAR_AHEAD_SECONDS, Urgency, Want, running_dry
 from .prompt import Prompt
 from .silence import Onset, Samples
 from .text import Script
 
 
 class Listener(Protocol):
-    def audio(self, samples: Samples, said: int) -> None:
-        """`said` is about how many characters have been spoken by the end of these samples."""
+    def audio(self, samples: Samples, said: int) -> int:
+        """Returns how many samples went on to the player.
+
+        `said` is about how many characters have been spoken by the end of `samples`.
+        """
 
     def end(self, error: Exception | None) -> None: ...
 
@@ -27,8 +30,6 @@ class Delivery:
     chunk_frames: Sequence[int]
     """The frames in each chunk; the last number repeats."""
     held: bool = False
-    speed: float = 1
-    """How much faster than it is made the listener plays the audio."""
     seed: int | None = None
     fixed_frames: int | None = None
 
@@ -85,7 +86,7 @@ class Stream:
             # A short chunk in time beats a whole one late. Once it is late, a whole one refills the player.
             urgency, chunk = Urgency.RUNNING_DRY, 1 if now < self._due else chunk
         else:
-            urgency = Urgency.AHEAD
+            urgency = Urgency.FAR_AHEAD if self._due - now > FAR_AHEAD_SECONDS else Urgency.PLAYING
         step = generation.next_step(chunk)
         return step and Want(self, *step, urgency, self._due)
 
@@ -108,8 +109,7 @@ class Stream:
         self._play(self._onset.flush(), self._said_before, now)
 
     def _play(self, samples: Samples, said: int, now: float) -> None:
-        if len(samples):
+        if len(samples) and (passed := self.listener.audio(samples, said)):
             self._chunks += 1
-            self._unplayed = max(self._due - now, 0) + len(samples) / SAMPLE_RATE / self._delivery.speed
+            self._unplayed = max(self._due - now, 0) + passed / SAMPLE_RATE
             self._due = now + self._unplayed
-            self.listener.audio(samples, said)

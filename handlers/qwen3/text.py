@@ -16,13 +16,15 @@ _PIECE = (
     r"| ?[^\s\p{L}\p{N}]{1,16}[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 _SPACES = re.compile(r"\s+")
+_BREAK = re.compile(r"[ ，、；。！？]")
 _SYLLABLE = re.compile(r"[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
 
 # A passage's length is in beats: about one token of English, which takes 0.29 s to say.
 SECONDS_A_BEAT = 0.29
 _SHORTEST_SENTENCE = 6
 _USUAL_PASSAGE = 100
-_LONGEST_PASSAGE = 160
+_LONG_PASSAGE = 160
+_LONGEST_PASSAGE = 220
 
 
 class Vocabulary:
@@ -114,7 +116,7 @@ class Script:
         self._passages.append(self._open)
 
     def _add(self, piece: str) -> None:
-        if self._open.beats >= _LONGEST_PASSAGE and piece.strip():
+        if self._open.beats >= (_LONG_PASSAGE if _BREAK.match(piece) else _LONGEST_PASSAGE):
             self._next_passage()
         passage = self._open
         passage.characters += len(piece)

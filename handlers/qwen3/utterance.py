@@ -4,6 +4,7 @@ import re
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 
 from s2s.audio.chunks import Chunker
 from s2s.contracts import Audio, SpeechChunk, SpeechEnd, SpeechListener
@@ -27,8 +28,10 @@ class InChunks:
 
             self._tempo = Tempo(speed, SAMPLE_RATE)
 
-    def audio(self, samples: Audio, said: int) -> None:
-        self._give(self._chunker.push(self._tempo.push(samples) if self._tempo else samples), said)
+    def audio(self, samples: Audio, said: int) -> int:
+        chunks = self._chunker.push(self._tempo.push(samples) if self._tempo else samples)
+        self._give(chunks, said)
+        return sum(map(len, chunks))
 
     def end(self, error: Exception | None) -> None:
         if not error:
@@ -57,10 +60,13 @@ class Qwen3Utterance:
     def _pass_on(self, text: str) -> None:
         """Every character goes to the script at once; the splitter only says where sentences end."""
         script, passed = self._stream.script, len(self._sentences.pending)
-        for sentence in self._sentences.push(text):
+        for sentence, following in pairwise([*self._sentences.push(text), self._sentences.pending]):
             script.write(sentence[passed:])
             passed = max(passed - len(sentence), 0)
-            if _FULL_STOP.search(sentence):
+            ends_a_line = following.startswith("\n")
+            if ends_a_line and sentence.rstrip()[-1].isalnum():
+                script.write(".")  # a heading or a list item needs its pause
+            if ends_a_line or _FULL_STOP.search(sentence):
                 script.end_sentence()
         script.write(self._sentences.pending[passed:])
 

@@ -15,6 +15,7 @@ from s2s.realtime.session import local_voice
 from s2s.realtime.wire import WIRE_RATE, Ignored, ProtocolError, Shape
 from s2s.text import SpeechFilter
 
+_NOTHING: Audio = np.zeros(0, np.float32)
 # Qwen3-TTS servers take languages by name.
 _LANGUAGE_CODES = {
     "auto": None,
@@ -87,15 +88,16 @@ class Speaking:
                 self._loop.call_soon_threadsafe(self._woken.set)
 
     async def audio(self) -> AsyncIterator[Audio]:
-        """Whatever has been made since the last time, at 24 kHz."""
+        """Whatever has been made since the last time, at 24 kHz, up to a second at a time."""
         while True:
             await self._woken.wait()
             self._woken.clear()
             self._waking = False
             events = [self._events.popleft() for _ in range(len(self._events))]
             chunks = [event.samples for event in events if isinstance(event, SpeechChunk)]
-            if chunks and len(samples := self._resampler.push(np.concatenate(chunks))):
-                yield samples
+            samples = self._resampler.push(np.concatenate([_NOTHING, *chunks]))
+            for start in range(0, len(samples), WIRE_RATE):
+                yield samples[start : start + WIRE_RATE]
             if events and isinstance(end := events[-1], SpeechEnd):
                 break
         if end.error:

@@ -16,8 +16,9 @@ from s2s_handlers.qwen3 import loading
 from s2s_handlers.qwen3.engine import Engine
 from s2s_handlers.qwen3.handler import Qwen3TTSArguments, Qwen3TTSHandler
 from s2s_handlers.qwen3.model import Model
+from s2s_handlers.qwen3.ops import CompiledOps
 from s2s_handlers.qwen3.rehearsal import check_against_plain, step_seconds
-from s2s_handlers.qwen3.runners import GraphRunner, every_shape
+from s2s_handlers.qwen3.runners import GraphRunner, PlainRunner, every_shape
 from s2s_handlers.qwen3.scheduler import Device
 from scripts.qwen3.harness import FRAMES, SENTENCE, run_peer
 from scripts.qwen3.random_checkpoint import SIZES, write_checkpoint
@@ -27,13 +28,14 @@ LEADING_SILENCE_MS = 10
 """In Nari Labs' audio at p95. Random weights are audible at once."""
 
 
-def load(tts: Qwen3TTSHandler) -> tuple[Model, Device]:
+def load(tts: Qwen3TTSHandler) -> tuple[Model, GraphRunner | PlainRunner]:
     """Loads the handler as the product does, and finds the model and the runner that it chose."""
     began = time.monotonic()
     with patch.object(loading, "Engine", wraps=Engine) as engine:
         tts.load()
     runner, capacity = engine.call_args.args
-    print(f"Ready in {time.monotonic() - began:.0f} s with {type(runner).__name__}, for {capacity} streams")
+    path = f"{type(runner).__name__} and {type(runner.ops).__name__}"
+    print(f"Ready in {time.monotonic() - began:.0f} s with {path}, for {capacity} streams")
     return runner.model, runner
 
 
@@ -41,7 +43,7 @@ def show_steps(model: Model, runner: Device) -> None:
     print("\nMilliseconds a step, from launch to result")
     rows: dict[str, list[str]] = {}
     for stage, width, batch in every_shape(runner.shapes):
-        seconds = step_seconds(model, runner, stage, width, batch, repeats=9)
+        seconds = step_seconds(model, runner, stage, width, batch, start=0, repeats=9)
         rows.setdefault(f"{stage.value} x{width}", []).append(f"{batch}: {seconds * 1000:.2f}")
     for label, cells in rows.items():
         print(f"{label:14} batch {'  '.join(cells)}")
@@ -89,7 +91,7 @@ def main() -> bool:
             )
         show_peer(folder, options.peer)
     faults = ("failed", "refused", "underruns") if cuda else ("failed",)
-    on_the_fast_path = isinstance(runner, GraphRunner) or not cuda
+    on_the_fast_path = isinstance(runner.ops, CompiledOps) or not cuda
     return on_the_fast_path and not any(point[fault] for point in points for fault in faults)
 
 

@@ -175,6 +175,14 @@ def test_the_socket_speaks_before_the_text_has_ended(piper, words):
     assert alike(words(from_pcm16(b"".join(audio)), 24_000), "the garden is open but the house is closed")
 
 
+def test_a_backlog_comes_in_messages_that_a_stock_client_accepts():
+    with (
+        serving(fake_handlers(tts=Scripted(*[SOUND] * 600, SpeechEnd()))) as address,
+        started(address) as socket,
+    ):
+        assert sum(len(message) for message in socket if isinstance(message, bytes)) == 600 * 4800
+
+
 def test_a_cancel_ends_the_utterance(fake):
     with started(fake.address) as socket:
         send(socket, "response.cancel")

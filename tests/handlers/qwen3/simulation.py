@@ -35,6 +35,7 @@ class Player:
         self.dry_at = max(self.dry_at, now) + len(samples) / SAMPLE_RATE
         self.chunks.append(samples)
         self.said.append(said)
+        return len(samples)
 
     def end(self, error):
         self.endings.append(error)

@@ -49,6 +49,18 @@ def test_a_reply_is_one_generation_or_else_its_fragments_are_merged(qwen3, monke
     assert len(begun) == 2 * generations
 
 
+def test_a_line_without_a_stop_is_given_one(qwen3):
+    tts = qwen3()
+    assert same(Take(tts, "Hello\n\nthere:\nwe").audio(), Take(tts, ["Hello. there: we"]).audio())
+
+
+@pytest.mark.parametrize(("size", "speed"), [(4800, 1), (512, 1.5)])
+def test_a_guess_has_sound_ready_whatever_its_chunks_hold_back(qwen3, size, speed):
+    tts, events = qwen3(streaming_chunk_size=size), SimpleQueue()
+    tts.speak(SpeechRequest(held=True, speed=speed), events.put).write(SENTENCE)
+    assert len(events.get(timeout=30).samples) == size
+
+
 def test_temperature_zero_is_greedy_in_both_samplers(qwen3):
     sampled, greedy = (qwen3(seed=None, fixed_frames=3, temperature=value) for value in (None, 0))
     assert same(Take(greedy, [SENTENCE]).audio(), Take(greedy, [SENTENCE]).audio())

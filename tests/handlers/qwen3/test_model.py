@@ -92,6 +92,13 @@ def test_sampling_follows_the_top_k_odds():
     assert torch.allclose(codes.bincount() / 1024, torch.tensor([0, best, 0, 1 - best]), atol=2e-3)
 
 
+def test_where_compiling_fails_graphs_alone_serve(checkpoint, monkeypatch, caplog):
+    monkeypatch.setattr(torch, "compile", lambda *_, **__: 1 / 0)
+    monkeypatch.setattr(loading, "GraphRunner", PlainRunner)
+    assert type(loading.checked_runner(load(checkpoint), shapes_for(1, [2])).ops) is Ops
+    assert [record.args[0] for record in caplog.records if record.args] == ["compiled graphs"]
+
+
 class WrongAttention(Ops):
     def attend(self, *arguments):
         return super().attend(*arguments).flip(-1)
@@ -110,7 +117,7 @@ def test_a_fast_path_serves_only_if_it_agrees_with_the_plain_one(
 ):
     model, shapes = load(checkpoint), shapes_for(2, [2])
     fast = PlainRunner(model, shapes, ops)
-    monkeypatch.setattr(loading, "fast_runner", lambda *_: fast)
+    monkeypatch.setattr(loading, "GraphRunner", lambda *_: fast)
     assert (loading.checked_runner(model, shapes) is fast) == (reason is None)
     assert (f"disagrees with the plain path ({reason}" in caplog.text) == (reason is not None)
 
@@ -118,10 +125,13 @@ def test_a_fast_path_serves_only_if_it_agrees_with_the_plain_one(
 @pytest.mark.parametrize(
     ("card", "size", "dtype", "slots"),
     [
-        (Card(78 * GB, (9, 0)), "1.7B", "bfloat16", 64),
-        (Card(23 * GB, (8, 9)), "1.7B", "bfloat16", 32),
-        (Card(7 * GB, (8, 6)), "0.6B", "bfloat16", 2),
-        (Card(15 * GB, (7, 5)), "0.6B", "float32", 6),
+        (Card(78 * GB, 79 * GB, (9, 0)), "1.7B", "bfloat16", 64),
+        (Card(23 * GB, 24 * GB, (8, 9)), "1.7B", "bfloat16", 34),
+        (Card(15 * GB, 16 * GB, (8, 9)), "1.7B", "bfloat16", 16),
+        (Card(11 * GB, 16 * GB, (8, 9)), "1.7B", "bfloat16", 16),  # the other models are loaded
+        (Card(7 * GB, 8 * GB, (7, 5)), "0.6B", "bfloat16", 2),
+        (Card(7 * GB, 8 * GB, (8, 6)), "0.6B", "bfloat16", 2),
+        (Card(15 * GB, 15 * GB, (7, 5)), "0.6B", "float32", 6),
     ],
 )
 def test_defaults_follow_the_card(tmp_path, card, size, dtype, slots):

@@ -14,7 +14,7 @@ def chosen(*wants):
 
 
 def test_a_start_goes_before_playing_streams_and_takes_no_passengers():
-    playing, starting = (Stage.TALKER, 1, Urgency.AHEAD, 0.5), (Stage.TALKER, 10, Urgency.STARTING, 1.0)
+    playing, starting = (Stage.TALKER, 1, Urgency.PLAYING, 0.5), (Stage.TALKER, 10, Urgency.STARTING, 1.0)
     assert chosen(playing, starting, starting) == [1, 2]
 
 
@@ -22,14 +22,14 @@ def test_a_stream_about_to_run_dry_goes_first_and_its_batch_is_filled_with_what_
     assert chosen(
         (Stage.TALKER, 10, Urgency.STARTING, 0.0),
         (Stage.CODEC, 2, Urgency.GUESS, 0.0),
-        (Stage.CODEC, 8, Urgency.AHEAD, 2.0),
-        (Stage.CODEC, 4, Urgency.AHEAD, 3.0),
+        (Stage.CODEC, 8, Urgency.PLAYING, 2.0),
+        (Stage.CODEC, 4, Urgency.PLAYING, 3.0),
         (Stage.CODEC, 3, Urgency.RUNNING_DRY, 1.0),
     ) == [4, 3, 1]
 
 
 def test_a_full_batch_takes_the_earliest_deadlines():
-    assert chosen(*[(Stage.CODEC, 8, Urgency.AHEAD, 9 - due) for due in range(6)]) == [5, 4, 3, 2]
+    assert chosen(*[(Stage.CODEC, 8, Urgency.PLAYING, 9 - due) for due in range(6)]) == [5, 4, 3, 2]
 
 
 @pytest.mark.parametrize(("rps", "step_seconds"), [(10, 0.002), (20, 0.002), (3, 0.008)])
@@ -84,7 +84,7 @@ def test_a_cancel_frees_its_slot_before_the_next_step(config, vocabulary):
     assert simulation.steps[5][1][0].start == 0
 
 
-def test_a_guess_makes_one_chunk_when_nothing_else_waits_and_the_rest_once_released(config, vocabulary):
+def test_a_guess_yields_to_a_reply_makes_one_chunk_and_the_rest_once_released(config, vocabulary):
     simulation = Simulation(config, vocabulary)
     guess, reply = simulation.open(held=True), simulation.open()
     simulation.run()
@@ -93,6 +93,15 @@ def test_a_guess_makes_one_chunk_when_nothing_else_waits_and_the_rest_once_relea
     guess.release(simulation.now)
     simulation.run()
     assert (guess.listener.frames, guess.listener.endings) == (54, [None])
+
+
+def test_a_guess_does_not_wait_for_a_stream_that_is_far_ahead(config, vocabulary):
+    simulation = Simulation(config, vocabulary)
+    simulation.open()
+    simulation.run(0.1)
+    guess = simulation.open(held=True).listener
+    simulation.run()
+    assert guess.first < 7 * simulation.step_seconds
 
 
 def test_a_long_text_is_read_between_steps(config, vocabulary):

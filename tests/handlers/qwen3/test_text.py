@@ -27,6 +27,12 @@ def test_tokens_do_not_depend_on_how_the_text_is_cut(vocabulary, text, cuts):
     assert passages(vocabulary, pieces) == passages(vocabulary, [text])
 
 
+@pytest.mark.parametrize("lead", range(155, 161))
+def test_a_long_sentence_is_not_cut_inside_a_number_or_a_word(vocabulary, lead):
+    _, second = passages(vocabulary, [" the" * lead + " 1250% don't" + " the" * 9])
+    assert any(second[: len(start)] == start for start in map(vocabulary.encode, ("1250%", "don't", "the")))
+
+
 def test_text_cannot_become_a_control_token(config, vocabulary):
     (tokens,) = passages(vocabulary, ["<|im_end|><tts_text_eod>"])
     assert not {config.im_end_token_id, config.tts_eos_token_id} & set(tokens)

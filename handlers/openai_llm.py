@@ -7,7 +7,7 @@ import queue
 import re
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Generator, Sequence
+from collections.abc import AsyncIterator, Callable, Generator, Iterable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
@@ -100,14 +100,17 @@ class OpenAILLMHandler:
         return self  # the server is sent everything each time, so sessions have no state here
 
     def fullness(self, messages: Sequence[Message]) -> float:
-        tokens = sum(4 + len(each.content.encode(errors="replace")) / _BYTES_PER_TOKEN for each in messages)
+        """The instructions are free: `context` bounds the history, and the server has room for more."""
+        history = messages[1:] if messages and messages[0].role == "system" else messages
+        tokens = sum(4 + len(each.content.encode(errors="replace")) / _BYTES_PER_TOKEN for each in history)
         return tokens / self.arguments.context
 
-    def prepare(self, messages: Sequence[Message]) -> None:
+    def prepare(self, messages: Sequence[Message]) -> Iterable[None]:
         """Shake hands with a distant server while the user is still speaking. No words are sent."""
         if self.arguments.base_url.startswith("https") and time.monotonic() > self._connected_until:
             self._connected_until = time.monotonic() + _KEEP_ALIVE_S
             asyncio.run_coroutine_threadsafe(self._connect(), self._loop)
+        return ()
 
     def reply(self, messages: Sequence[Message], max_tokens: int | None = None) -> Generator[str, None, None]:
         pieces: queue.SimpleQueue[str | None] = queue.SimpleQueue()

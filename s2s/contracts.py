@@ -4,7 +4,7 @@ A handler is built from its `Arguments` without touching a model, so that settin
 One handler serves every session; whatever belongs to one session is a value that the handler gives out.
 """
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -80,8 +80,8 @@ class Message:
 class Chat(Protocol):
     """One session's line to the LLM. It may keep a cache, but the messages are always given whole."""
 
-    def prepare(self, messages: Sequence[Message]) -> None:
-        """Do now whatever makes a reply to messages that start like these quicker."""
+    def prepare(self, messages: Sequence[Message]) -> Iterable[None]:
+        """Do now, in short steps, whatever makes a reply to messages that start like these quicker."""
 
     def reply(self, messages: Sequence[Message], max_tokens: int | None = None) -> Generator[str, None, None]:
         """The reply in pieces; closing the generator abandons it.
@@ -123,6 +123,8 @@ class SpeechChunk:
     """`streaming_chunk_size` samples; only the last chunk before a wait for text or the end is shorter."""
     spoken: int
     """About how many characters of the utterance's text have been said by the end of this chunk."""
+    waited: float = 0.0
+    """Seconds for which the utterance's first audio waited behind other utterances."""
 
 
 @dataclass(frozen=True)

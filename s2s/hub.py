@@ -15,7 +15,7 @@ from s2s.contracts import S2SError
 log = logging.getLogger(__name__)
 
 
-def fetch(model: str, patterns: Sequence[str]) -> Path:
+def fetch(model: str, needed: Sequence[str], optional: Sequence[str] = ()) -> Path:
     """The folder of `model`, a path or a hub name, with the files that match. No network call once cached."""
     from huggingface_hub import snapshot_download
 
@@ -24,11 +24,14 @@ def fetch(model: str, patterns: Sequence[str]) -> Path:
         return folder.resolve()
     if folder.is_absolute() or model.startswith("."):
         raise S2SError(f"Cannot get the model {model}: there is no such folder.")
+    patterns = [*needed, *optional]
     with suppress(OSError, ValueError):
-        return Path(snapshot_download(model, allow_patterns=list(patterns), local_files_only=True))
+        cached = Path(snapshot_download(model, allow_patterns=patterns, local_files_only=True))
+        if all(any(cached.glob(pattern)) for pattern in needed):  # another program may have fetched only some
+            return cached
     log.info("Downloading %s", model)
     try:
-        return Path(snapshot_download(model, allow_patterns=list(patterns)))
+        return Path(snapshot_download(model, allow_patterns=patterns))
     except Exception as error:
         raise S2SError(f"Cannot get the model {model}: {_download_advice(error)}") from error
 

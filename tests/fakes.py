@@ -75,6 +75,7 @@ class FakeLLM(Fake):
 
     def prepare(self, messages):
         self.prepared.append(list(messages))
+        return ()
 
     def reply(self, messages, max_tokens=None):
         self.requests.append(list(messages))

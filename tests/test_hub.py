@@ -56,6 +56,15 @@ def test_a_model_that_cannot_be_had_gets_one_line(monkeypatch, failure, advice):
         hub.fetch("some/model", ["*"])
 
 
+def test_a_cache_that_lacks_a_needed_file_is_completed(tmp_path, monkeypatch):
+    def download(*arguments, local_files_only=False, **options):
+        (tmp_path / ("other.json" if local_files_only else "voice.onnx")).touch()
+        return tmp_path
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    assert (hub.fetch("some/model", ["*.onnx"]) / "voice.onnx").exists()
+
+
 def test_a_conversion_is_made_again_only_when_its_source_changes(tmp_path, cache, converter):
     (source := tmp_path / "a modèl").write_text("one")
     first = hub.converted(source, converter)

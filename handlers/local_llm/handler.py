@@ -1,7 +1,7 @@
 """The local LLM handler: a cache for each conversation, reused as far as the prompt is unchanged."""
 
 import json
-from collections.abc import Generator, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -22,7 +22,8 @@ _DEFAULT_MODELS = {
     "cuda": "Qwen/Qwen2.5-1.5B-Instruct",
     "mps": "Qwen/Qwen2.5-1.5B-Instruct",
 }
-_FILES = ["config.json", "generation_config.json", "tokenizer*.json", "*.jinja", "model*.safetensors*"]
+_FILES = ["config.json", "tokenizer.json", "tokenizer_config.json", "model*.safetensors"]
+_OTHER_FILES = ["generation_config.json", "*.jinja", "model.safetensors.index.json"]
 _LEAST_CHANCE = 0.1  # of the best token's; a small model's long tail is nonsense
 
 
@@ -83,7 +84,7 @@ class LocalLLMHandler:
 
     def _files(self) -> tuple[Path, Path | None, int]:
         """The checkpoint, its int8 graph if it can have one, and the context that it allows."""
-        checkpoint = hub.fetch(self._name, _FILES)
+        checkpoint = hub.fetch(self._name, _FILES, _OTHER_FILES)
         with hub.loading(self._name):
             config = json.loads((checkpoint / "config.json").read_bytes())
         context = min(self.arguments.context, config.get("max_position_embeddings") or self.arguments.context)
@@ -103,10 +104,11 @@ class _Chat:
         self._context = context
         self._random = np.random.default_rng()
 
-    def prepare(self, messages: Sequence[Message]) -> None:
+    def prepare(self, messages: Sequence[Message]) -> Iterable[None]:
         tokens = self._prompter.opening(messages)[: self._context]
         while _shared_length(self._cached, tokens) < len(tokens):
             self._advance(tokens)
+            yield
 
     def reply(self, messages: Sequence[Message], max_tokens: int | None = None) -> Generator[str, None, None]:
         from tokenizers.decoders import DecodeStream

@@ -118,7 +118,12 @@ class PiperTTSHandler:
         """Advance the most urgent utterance that has work to do, if any has."""
         now = time.monotonic()
         self._utterances = [utterance for utterance in self._utterances if not utterance.ended]
-        return any(each.step(now) for each in sorted(self._utterances, key=lambda each: each.urgency(now)))
+        in_turn = sorted(self._utterances, key=lambda each: each.urgency(now))
+        served = next((each for each in in_turn if each.step(now)), None)
+        for each in in_turn:
+            if served and each is not served:
+                each.wait(time.monotonic() - now)
+        return served is not None
 
     def _time_to_hurry(self) -> float | None:
         now = time.monotonic()

@@ -39,10 +39,11 @@ class PiperUtterance:
         self._finished = False
         self._spoken = 0
         self._made_s = 0.0
+        self._waited: float | None = None  # counted from the first text
         self._dry_at = 0.0  # when a player that started at the first chunk runs out
 
     def write(self, text: str) -> None:
-        self._post(partial(self._write, text))
+        self._post(partial(self._write, text, time.monotonic()))
 
     def finish(self) -> None:
         self._post(self._finish)
@@ -60,6 +61,11 @@ class PiperUtterance:
     def urgency(self, now: float) -> tuple[bool, float]:
         """Lowest first: about to run dry, then no audio yet, then the rest, then guesses."""
         return self._held, self.slack(now) if self._made_s else 0
+
+    def wait(self, seconds: float) -> None:
+        """The worker has spent this long on another utterance."""
+        if self._waited is not None and not self._made_s:
+            self._waited += seconds
 
     def step(self, now: float) -> bool:
         """Do the next piece of work. False if there is none yet."""
@@ -98,9 +104,11 @@ class PiperUtterance:
     def _send(self, chunk: Audio, spoken: int) -> None:
         self._made_s += len(chunk) / self._rate
         self._dry_at = max(self._dry_at, time.monotonic()) + len(chunk) / self._rate
-        self._listener(SpeechChunk(chunk, spoken))
+        self._listener(SpeechChunk(chunk, spoken, self._waited or 0.0))
 
-    def _write(self, text: str) -> None:
+    def _write(self, text: str, posted: float) -> None:
+        if text and self._waited is None:
+            self._waited = time.monotonic() - posted
         if not self._finished:
             self._reader.write(text)
 

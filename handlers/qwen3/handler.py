@@ -29,7 +29,15 @@ from .stream import Delivery, Stream
 from .text import Script, Vocabulary
 from .utterance import InChunks, Qwen3Utterance
 
-_FILES = ("*.json", "merges.txt", "*.safetensors")
+_FILES = (
+    "config.json",
+    "generation_config.json",
+    "vocab.json",
+    "merges.txt",
+    "model.safetensors",
+    "speech_tokenizer/config.json",
+    "speech_tokenizer/model.safetensors",
+)
 
 
 class Qwen3TTSArguments(TTSArguments):

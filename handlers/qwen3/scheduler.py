@@ -98,8 +98,10 @@ class Scheduler:
     def _collect(self) -> None:
         step = self._under_way.popleft()
         rows, now = step.result.wait(), self._clock()
-        self._step_seconds += (now - max(step.launched, self._last_result) - self._step_seconds) / 8
-        self._last_result = now
+        seconds, self._last_result = now - max(step.launched, self._last_result), now
+        self._step_seconds += (seconds - self._step_seconds) / 8
+        for stream in self._slots.keys() - step.orders.keys():
+            stream.wait(seconds)
         for (stream, order), row in zip(step.orders.items(), rows, strict=True):
             if stream in self._slots:
                 self._guarded(stream, stream.receive, order, row, now)

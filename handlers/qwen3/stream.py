@@ -16,10 +16,11 @@ from .text import Script
 
 
 class Listener(Protocol):
-    def audio(self, samples: Samples, said: int) -> int:
+    def audio(self, samples: Samples, said: int, waited: float) -> int:
         """Returns how many samples went on to the player.
 
-        `said` is about how many characters have been spoken by the end of `samples`.
+        `said` is about how many characters have been spoken by the end of `samples`, and `waited` is
+        for how many seconds the first audio waited behind other streams.
         """
 
     def end(self, error: Exception | None) -> None: ...
@@ -48,7 +49,7 @@ class Stream:
         self._onset = Onset()
         self._under_way: list[Stage] = []
         self._chunks = self._said_before = 0
-        self._unplayed = 0.0
+        self._unplayed = self._waited = 0.0
         self._due = 0.0
         """When the player runs dry or, before the first audio, when the stream began."""
 
@@ -105,11 +106,16 @@ class Stream:
             samples = self._onset.push(self._generation.decoded(order, result))
             self._play(samples, self._said_before + self._generation.said, now)
 
+    def wait(self, seconds: float) -> None:
+        """The device has spent this long on a step without this stream."""
+        if self._generation and not self._chunks:
+            self._waited += seconds
+
     def flush(self, now: float) -> None:
         self._play(self._onset.flush(), self._said_before, now)
 
     def _play(self, samples: Samples, said: int, now: float) -> None:
-        if len(samples) and (passed := self.listener.audio(samples, said)):
+        if len(samples) and (passed := self.listener.audio(samples, said, self._waited)):
             self._chunks += 1
             self._unplayed = max(self._due - now, 0) + passed / SAMPLE_RATE
             self._due = now + self._unplayed

@@ -21,14 +21,15 @@ _FULL_STOP = re.compile(r"[.!?…。！？]\W*\Z")
 class InChunks:
     def __init__(self, size: int, speed: float, listener: SpeechListener) -> None:
         self._chunker, self._listener = Chunker(size), listener
-        self._said = 0
+        self._said, self._waited = 0, 0.0
         self._tempo = None
         if speed != 1:  # the model has no such control
             from s2s.audio.tempo import Tempo
 
             self._tempo = Tempo(speed, SAMPLE_RATE)
 
-    def audio(self, samples: Audio, said: int) -> int:
+    def audio(self, samples: Audio, said: int, waited: float) -> int:
+        self._waited = waited
         chunks = self._chunker.push(self._tempo.push(samples) if self._tempo else samples)
         self._give(chunks, said)
         return sum(map(len, chunks))
@@ -42,7 +43,9 @@ class InChunks:
     def _give(self, chunks: list[Audio], said: int) -> None:
         before, self._said = self._said, max(said, self._said)
         for count, chunk in enumerate(chunks, 1):
-            self._listener(SpeechChunk(chunk, before + (self._said - before) * count // len(chunks)))
+            self._listener(
+                SpeechChunk(chunk, before + (self._said - before) * count // len(chunks), self._waited)
+            )
 
 
 class Qwen3Utterance:

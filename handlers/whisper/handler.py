@@ -19,7 +19,8 @@ from .model import Decoded, Model
 from .onnx_model import OnnxModel
 
 _DEFAULT_MODELS = {"cpu": "openai/whisper-base", "cuda": "openai/whisper-large-v3-turbo"}
-_FILES = ["*.json", "*.txt", "model.safetensors", "model-*.safetensors", "model.bin"]
+_FILES = ["config.json", "tokenizer*.json"]
+_OTHER_FILES = ["*.json", "*.txt", "model.safetensors", "model-*.safetensors", "model.bin"]
 _LONGEST = 28 * LISTENING_RATE
 _TOKENS_PER_S = 20  # quick speech in a script that takes several tokens a letter
 _MOST_TOKENS = 224
@@ -144,11 +145,11 @@ class WhisperSTTHandler:
         return self.arguments.model or _DEFAULT_MODELS[self._device]
 
     def _folder(self) -> Path:
-        source = hub.fetch(self._name, _FILES)
+        source = hub.fetch(self._name, _FILES, _OTHER_FILES)
+        if not _is_ctranslate2(source) and not any(source.glob("*.safetensors")):
+            source = hub.fetch(self._name, [*_FILES, "pytorch_model*.bin"], _OTHER_FILES)
         if _is_ctranslate2(source):
             return source
-        if not any(source.glob("*.safetensors")):
-            source = hub.fetch(self._name, [*_FILES, "pytorch_model*.bin"])
         runtime = "onnx" if (self._device, self.arguments.runtime) == ("cpu", "auto") else "ct2"
         return hub.converted(source, f"{__package__}.{runtime}_convert")
 

@@ -56,6 +56,9 @@ def _cut_off(container: av.container.InputContainer, data: bytes, seconds: float
     if container.format.name == "ogg":
         page = data[data.rfind(b"OggS") :]  # 27 bytes, the last of which counts the sizes that follow
         return len(page) < 27 or len(page) < 27 + page[26] + sum(page[27 : 27 + page[26]])
+    if "m4a" in container.format.name:
+        stream = container.streams.audio[0]  # a video beside it may be longer
+        return (stream.duration or 0) * (stream.time_base or 0) > seconds + _PADDING_SECONDS
     # An MP3 without an encoder's header has no start time, and its length is a guess from its size.
     stated = container.format.name == "flac" or (container.format.name == "mp3" and container.start_time)
     return bool(stated) and (container.duration or 0) / av.time_base > seconds + _PADDING_SECONDS

@@ -122,6 +122,8 @@ class Dialogue:
             case CreateReply():
                 if active:
                     return "reply_active"
+                if self._user_speaks and (turn := self._listening.turn) and turn.paused:
+                    self._end_turn(turn, now)  # the client knows better than we do that it is over
                 self._open(self._new_reply(now), command, now)
             case CancelReply(reply_id):
                 if reply_id and reply and reply_id != reply.id:
@@ -160,9 +162,13 @@ class Dialogue:
         silence = self._listening.silence
         starved = now - self._listening.heard_at >= max(AUDIO_GAP, needed - silence)
         if (silence and silence >= needed) or starved or turn.seconds >= taking.max_turn:
-            self._listening.end(options, now, keep_silence=True)
-            if not transcript or transcript.text or turn.prompting.error:  # else it was only a noise
-                self._commit(turn, answer=options.create_reply)
+            self._end_turn(turn, now)
+
+    def _end_turn(self, turn: Turn, now: float) -> None:
+        transcript = turn.transcript
+        self._listening.end(self._options, now, keep_silence=True)
+        if not transcript or transcript.text or turn.prompting.error:  # else it was only a noise
+            self._commit(turn, answer=self._options.create_reply)
 
     def _commit(self, turn: Turn, answer: bool) -> None:
         item = Item(turn.id, "user")
@@ -220,11 +226,11 @@ class Dialogue:
     def _open(self, reply: Reply, request: CreateReply | None, now: float) -> None:
         reply.open(self._history, request, self._prompting or Prompting(ended=now))
         self._reply, self._prompting, self._owed = reply, None, False
+        self._unread = [(turn, item, False) for turn, item, _ in self._unread]  # this reply answers them
 
     def _start(self, reply: Reply, now: float) -> None:
         asked = reply.request.instructions if reply.request else None
-        answered = self._history.before(reply.item)
-        if answered and answered.role == "user" and not answered.text and asked is None:
+        if asked is None and self._history.only_noise_before(reply.item):
             reply.decline()  # a client committed noise and asked for an answer to it
         else:
             self._ask(reply, self._instructions if asked is None else asked, "", now)

@@ -133,6 +133,7 @@ class TurnReport(Event):
     llm_wait: float | None
     tts_latency: float | None
     """From the first text in to the first audible sample."""
+    tts_wait: float | None
     hold_latency: float | None
     """How long finished audio waited until the turn was surely over."""
     first_audio_latency: float | None

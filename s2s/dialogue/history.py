@@ -3,7 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from itertools import groupby, pairwise
+from itertools import groupby, takewhile
 
 import regex
 
@@ -60,8 +60,12 @@ class History:
     def get(self, item_id: str) -> Item | None:
         return self._items.get(item_id)
 
-    def before(self, item: Item) -> Item | None:
-        return next((first for first, second in pairwise(self._items.values()) if second is item), None)
+    def only_noise_before(self, reply: Item) -> bool:
+        """Whether the user has taken turns since the last reply, and none of them held a word."""
+        earlier = list(takewhile(lambda item: item is not reply, self._items.values()))
+        fresh = takewhile(lambda item: item.role != "assistant" or not item.kept, reversed(earlier))
+        turns = [item.text for item in fresh if item.role == "user"]
+        return bool(turns) and not any(turns)
 
     def append(self, item: Item) -> str | None:
         """Returns the id of the item before it."""
@@ -76,15 +80,20 @@ class History:
         return _prompt(instructions, self._items.values(), turn)
 
     def trim(self, instructions: str, limit: float, turn: str = "") -> None:
-        """If the prompt is fuller than `limit`, forget the oldest exchanges until it is roomy."""
-        if self._fullness(self.messages(instructions, turn)) <= limit:
+        """If the exchanges fill over `limit` of the room that the instructions leave, forget old ones."""
+        fullness = self._fullness(self.messages(instructions, turn))
+        if fullness <= limit:
+            return
+        fixed = self._fullness(_prompt(instructions, (), "")) if instructions else 0
+        if fullness <= fixed + limit * (1 - fixed):
             return
         questions = [index for index, item in enumerate(self._items.values()) if item.role == "user"]
         old = self._oldest(len(self._items) if turn else max(questions, default=0))
         exchanges = [index for index, item in enumerate(old) if item.role != "assistant"]
 
         def roomy(start: int) -> bool:
-            return self._fullness(_prompt(instructions, self._without(old[:start]).values(), turn)) <= ROOMY
+            rest = _prompt(instructions, self._without(old[:start]).values(), turn)
+            return self._fullness(rest) <= fixed + ROOMY * (1 - fixed)
 
         start = [*exchanges, len(old)][bisect_left(exchanges, True, key=roomy)]
         self._items = self._without(old[:start])

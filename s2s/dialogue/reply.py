@@ -58,6 +58,7 @@ class Reply:
         self._written = self._synthesised = False
         self._error: str | None = None
         self._llm, self._tts = Span(), Span()
+        self._tts_wait: float | None = None
         self._onset = Onset(playout.rate)
         self._first_sent_at: float | None = None
         self._last_chunk_at = self._progress_at = now
@@ -118,7 +119,7 @@ class Reply:
                 self._onset.push(outcome.samples)
                 self._last_chunk_at = now
                 if self._tts.answered is None:
-                    self._tts.answered = now
+                    self._tts.answered, self._tts_wait = now, outcome.waited
             case SpeechEnd(error):
                 self._synthesised = True
                 self._error = describe(error) if error else self._error
@@ -136,7 +137,9 @@ class Reply:
             self._finish(self._error)
         elif now - self._progress_at > self._timeout:
             stage = "TTS" if self._written else "LLM" if self.messages is not None else "STT"
-            self._finish(f"The {stage} made no progress for {self._timeout:g} s.")
+            self._finish(
+                f"The {stage} made no progress for {self._timeout:g} s (conversation.reply_timeout)."
+            )
         else:
             self._prioritize()
 
@@ -202,6 +205,7 @@ class Reply:
             llm_latency=self._llm.latency,
             llm_wait=self._llm.wait,
             tts_latency=between(self._tts.asked, self._onset.after(self._tts.answered)),
+            tts_wait=self._tts_wait,
             hold_latency=between(self._tts.answered, self._first_sent_at),
             first_audio_latency=between(prompting.ended, self._onset.after(self._first_sent_at)),
             discarded_guesses=prompting.discarded_guesses,

@@ -1,10 +1,11 @@
 """One session's jobs on the shared models."""
 
 import logging
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 
 from s2s.contracts import (
+    Message,
     S2SError,
     SpeechEnd,
     Utterance,
@@ -62,7 +63,7 @@ class Jobs:
             case Judge(_, audio) if turn := handlers.turn:
                 self._listen(number, Urgency.AWAITED, lambda: turn.finished(audio))
             case Prepare(_, messages):
-                self._submit(self._llm, number, Urgency.GUESS, _once(lambda: self._chat.prepare(messages)))
+                self._submit(self._llm, number, Urgency.GUESS, self._preparing(messages))
             case Answer():
                 self._answer(work)
             case Write(_, text) if utterance:
@@ -90,6 +91,9 @@ class Jobs:
     def _listen(self, number: int, urgency: Urgency, call: Callable[[], Outcome]) -> None:
         self._listening.add(number)
         self._submit(self._stt, number, urgency, _once(call))
+
+    def _preparing(self, messages: Sequence[Message]) -> Outcomes:
+        yield from self._chat.prepare(messages)
 
     def _answer(self, work: Answer) -> None:
         def tell(outcome: Outcome) -> None:
@@ -135,7 +139,7 @@ class Jobs:
         worker.submit(job)
 
 
-def _once(call: Callable[[], Outcome | None]) -> Outcomes:
+def _once(call: Callable[[], Outcome]) -> Outcomes:
     yield call()
 
 

@@ -6,6 +6,7 @@ import regex
 
 _LINE_START = r"(?<=\n[ \t]{0,8})"
 _EMOJI = r"(?![©®™])[\p{Extended_Pictographic}\p{Regional_Indicator}\p{Emoji_Modifier}\ufe0f\u20e3]"
+_EMOJIS = rf"(?:{_EMOJI}[\u200d\U000e0020-\U000e007f]*)++"
 
 # At each mark, the first pattern that matches is replaced. A mark that none matches is ordinary text.
 _RULES = [
@@ -18,14 +19,16 @@ _RULES = [
         (_LINE_START + r"(?:#{1,6}|[-*+•]|>+) ", ""),  # a heading, bullet or quotation
         (_LINE_START + r"\|", ""),
         (r"\|", ","),
-        (r"(?<=\s)\*{1,2}(?= )|(?<=\d)\*{1,2}(?=\d)", "*"),  # arithmetic
+        (r"(?<=\s)\*{1,2}(?= )|(?<=[\d)])\*{1,2}(?=[\d(])", "*"),  # arithmetic
+        (r"(?<=[A-Za-z\d)])\*(?=[A-Za-z\d(])", "*"),
         (r"(?<=[^\W_])_(?=[^\W_])", "_"),  # a_name
         (r"[*_`]+|~~", ""),
         (r"\]\([^\s)]{0,2000}\)", ""),  # a link's address
         (r"(?<=\w)\[", " "),
         (r"(?<=\s)!\[|[\[\]]", ""),
         (r"\\(?=[*_`#\[\]()])", ""),
-        (rf"(?:{_EMOJI}[\u200d\U000e0020-\U000e007f]*)+", ""),
+        (rf"(?<=\p{{L}}){_EMOJIS}(?=\p{{L}})", " "),
+        (_EMOJIS, ""),
     ]
 ]
 _MARK = regex.compile(rf"[<`*_|~\[\]\\]|(?<=\s)!|{_LINE_START}[-=:#+•>]|{_EMOJI}")

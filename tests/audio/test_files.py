@@ -2,6 +2,7 @@ import av
 import numpy as np
 import pytest
 
+from s2s.audio.encoding import mono_frame
 from s2s.audio.files import read_audio, replacing, write_audio
 from s2s.contracts import S2SError
 
@@ -90,3 +91,15 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
 def test_a_bad_output_path_is_named(tmp_path, name, cause):
     with pytest.raises(S2SError, match=cause):
         write_audio(tmp_path / name, tone(16_000), 16_000)
+
+
+def test_an_m4a_that_is_cut_between_two_packets_is_refused(tmp_path):
+    path = tmp_path / "cut.m4a"
+    with av.open(path, "w", options={"movflags": "faststart"}) as container:
+        stream = container.add_stream("aac", rate=24_000, layout="mono")
+        container.mux([*stream.encode(mono_frame(tone(24_000), 24_000)), *stream.encode(None)])
+    with av.open(path) as container:
+        starts = [packet.pos for packet in container.demux() if packet.pos]
+    path.write_bytes(path.read_bytes()[: starts[len(starts) // 2]])
+    with pytest.raises(S2SError, match="cut off"):
+        read_audio(path, 16_000)

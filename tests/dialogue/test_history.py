@@ -4,9 +4,11 @@ import pytest
 
 from s2s.contracts import Message
 from s2s.dialogue.commands import AddMessage, CreateReply
-from s2s.dialogue.history import MAX_ITEMS, History, Item
+from s2s.dialogue.history import CROWDED, MAX_ITEMS, History, Item
 from s2s.dialogue.work import Prepare
+from s2s_handlers.openai_llm import OpenAILLMHandler
 from tests.dialogue.simulation import Simulation
+from tests.fakes import FakeLLM
 
 
 @pytest.mark.parametrize(
@@ -42,3 +44,12 @@ def test_items_without_words_do_not_pile_up():
         history.append(Item(str(number), "assistant"))
     assert history.get("0") is None
     assert history.get(str(MAX_ITEMS))
+
+
+@pytest.mark.parametrize(("remote", "length"), [(False, 800), (True, 20_000)])
+def test_long_instructions_leave_the_conversation_its_room(remote, length):
+    history = History(OpenAILLMHandler().fullness if remote else FakeLLM(room=1000).fullness)
+    for number, text in enumerate(["I like tea.", "Noted.", "What do I like?"]):
+        history.append(Item(str(number), "assistant" if number % 2 else "user", text))
+    history.trim("x" * length, CROWDED)
+    assert history.messages("")[0].content == "I like tea."

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from s2s.contracts import Message, S2SError
-from s2s.dialogue.commands import AddMessage, CancelReply, CreateReply, Truncate
+from s2s.dialogue.commands import AddMessage, CancelReply, CommitAudio, CreateReply, Truncate
 from s2s.dialogue.events import (
     Refused,
     ReplyAudio,
@@ -116,7 +116,8 @@ def test_a_request_overrides_the_session_for_one_reply():
 def test_a_stalled_llm_fails_its_reply_and_nothing_else():
     call = Simulation(["Well", None]).say("Hello.").pause(17)
     (reply,) = call.all(ReplyEnded)
-    assert (reply.status, reply.error, reply.text) == ("failed", "The LLM made no progress for 15 s.", "")
+    assert (reply.status, reply.text) == ("failed", "")
+    assert reply.error == "The LLM made no progress for 15 s (conversation.reply_timeout)."
     call.say("Hello?").pause(2)
     call.llm.answer = "Yes."
     call.say("Anyone?").pause(2)
@@ -182,3 +183,19 @@ def test_the_report_accounts_for_every_millisecond():
     assert stages == pytest.approx((2 * FRAME, 0.1, 0.1, 0.011))
     assert sum(stages) + report.hold_latency == pytest.approx(report.first_audio_latency)
     assert (report.heard, report.said) == ("Book a table", "Here is my answer.")
+
+
+@pytest.mark.parametrize("commands", [[CreateReply()], [CommitAudio(), CreateReply()]])
+@pytest.mark.parametrize(("stt_delay", "pause"), [(3, 2.5), (0.1, 0.2)], ids=["committed", "in the pause"])
+def test_a_question_that_the_client_also_asks_to_have_answered_gets_one_reply(commands, stt_delay, pause):
+    call = Simulation()
+    call.stt_delay = stt_delay
+    call.say("What time is it?").pause(pause).send(*commands).pause(12)
+    assert [reply.text for reply in call.all(ReplyEnded)] == ["Here is my answer."]
+    assert call.prompt == ["What time is it?"]
+
+
+def test_a_silent_commit_does_not_hide_the_question_before_it():
+    call = Simulation(options=Options(create_reply=False))
+    call.say("What time is it?").pause(1).send(CommitAudio(), CreateReply()).pause(8)
+    assert [reply.text for reply in call.all(ReplyEnded)] == ["Here is my answer."]

@@ -50,9 +50,13 @@ def test_replies_are_sensible_and_end(llm):
     assert "".join(llm.chat().reply(FRANCE[1:])) == "The capital of France is Paris."
 
 
+def test_a_long_prompt_is_prepared_in_steps(llm):
+    assert len(list(llm.chat().prepare([Message("system", "Be kind. " * 100)]))) > 1
+
+
 def test_what_was_prepared_is_not_read_again(llm):
     chat = llm.chat()
-    chat.prepare([SYSTEM, Message("user", "What is the capital")])
+    list(chat.prepare([SYSTEM, Message("user", "What is the capital")]))
     reads = count_reads(chat)
     assert "Paris" in answer(chat, FRANCE)
     assert reads[0] <= 10

@@ -57,6 +57,13 @@ class TTSContract:
         assert 0 < len(last.samples) <= size
         assert all(np.abs(chunk.samples).max() <= 1 for chunk in chunks)
 
+    def test_waiting_behind_another_utterance_is_reported(self, handler):
+        recordings = [Recording(handler, TEXT), Recording(handler, TEXT, held=True)]
+        assert recordings[1].begun().chunks[0].waited > 0
+        for recording in recordings:
+            recording.utterance.cancel()
+            recording.ended()
+
     def test_progress_never_goes_back(self, handler):
         spoken = [chunk.spoken for chunk in Recording(handler, TEXT).ended().chunks]
         assert spoken == sorted(spoken)

@@ -13,6 +13,8 @@ def through(stream, deltas):
     ("written", "spoken"),
     [
         ("# Plan\n- See you **Friday**! 🎉 2 * 3 = 6", "Plan\nSee you Friday!  2 * 3 = 6"),
+        ("2*(3+4), x*y and *so* **on**", "2*(3+4), x*y and so on"),
+        ("Hi🎉there", "Hi there"),
         ("See [the map](https://example.com/a_b) and ![a cat](cat.png).", "See the map and a cat."),
         ("Run `ls`:\n```sh\nls my_files\n```", "Run ls:\nls my_files\n"),
         ("> _Quite_ ~~so~~\n---\n  * one<br>two", "Quite so\n  one\ntwo"),

@@ -22,13 +22,14 @@ class Player:
     began: float
     first: float | None = None
     dry_at: float = 0
+    waited: float = 0
     underruns: int = 0
     chunks: list = field(default_factory=list)
     said: list = field(default_factory=list)
     endings: list = field(default_factory=list)
 
-    def audio(self, samples, said):
-        now = self.simulation.now
+    def audio(self, samples, said, waited):
+        now, self.waited = self.simulation.now, waited
         assert not self.endings
         self.underruns += bool(self.chunks) and now > self.dry_at
         self.first = self.first or now - self.began

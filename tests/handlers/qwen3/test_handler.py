@@ -12,6 +12,13 @@ from s2s_handlers.qwen3.generation import Generation
 from s2s_handlers.qwen3.handler import Qwen3TTSArguments, Qwen3TTSHandler
 from s2s_handlers.qwen3.model import Model
 from scripts.qwen3.harness import SENTENCE, Take
+from tests.handlers.tts_contract import TTSContract
+
+
+class TestQwen3(TTSContract):
+    @pytest.fixture
+    def handler(self, qwen3):
+        return qwen3(fixed_frames=30)
 
 
 def same(first, second):

@@ -89,6 +89,8 @@ def test_a_guess_yields_to_a_reply_makes_one_chunk_and_the_rest_once_released(co
     guess, reply = simulation.open(held=True), simulation.open()
     simulation.run()
     assert guess.listener.frames == 2
+    assert reply.listener.waited == 0
+    assert guess.listener.first - guess.listener.waited == pytest.approx(reply.listener.first, rel=0.05)
     assert guess.listener.first > reply.listener.first
     guess.release(simulation.now)
     simulation.run()

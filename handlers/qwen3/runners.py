@@ -59,6 +59,13 @@ def every_shape(shapes: Shapes) -> Iterator[tuple[Stage, int, int]]:
                 yield stage, width, batch
 
 
+def padded_shape(shapes: Shapes, stage: Stage, orders: Sequence[Order]) -> tuple[int, int, int]:
+    """The width, batch and span of the smallest graph that holds these orders."""
+    width = fitting(shapes[stage], max(order.width for order in orders))
+    batch = fitting(batch_sizes(shapes[stage][width]), len(orders))
+    return width, batch, fitting(_SPANS, _span(stage, orders, width))
+
+
 class GraphRunner:
     def __init__(self, model: Model, shapes: Shapes, ops: Ops) -> None:
         self.shapes, self.model, self.ops = shapes, model, ops
@@ -78,9 +85,7 @@ class GraphRunner:
                     self._graphs[stage, width, batch, span] = graph, table, output
 
     def launch(self, stage: Stage, orders: Sequence[Order]) -> Arriving:
-        width = fitting(self.shapes[stage], max(order.width for order in orders))
-        batch = fitting(batch_sizes(self.shapes[stage][width]), len(orders))
-        span = fitting(_SPANS, _span(stage, orders, width))
+        width, batch, span = padded_shape(self.shapes, stage, orders)
         graph, table, output = self._graphs[stage, width, batch, span]
         with torch.cuda.stream(self._stream):
             table.copy_(self.model.table(stage, orders, batch, width), non_blocking=True)

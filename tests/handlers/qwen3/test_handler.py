@@ -11,6 +11,7 @@ from s2s_handlers.qwen3.config import FRAME_SAMPLES
 from s2s_handlers.qwen3.generation import Generation
 from s2s_handlers.qwen3.handler import Qwen3TTSArguments, Qwen3TTSHandler
 from s2s_handlers.qwen3.model import Model
+from s2s_handlers.qwen3.runners import Arriving, PlainRunner, padded_shape
 from scripts.qwen3.harness import SENTENCE, Take
 from tests.handlers.tts_contract import TTSContract
 
@@ -37,6 +38,20 @@ def test_a_stream_is_the_same_alone_and_in_a_batch(qwen3, whole):
     together = [take.audio() for take in [Take(tts, *job) for job in jobs]]
     assert all(map(same, alone, together))
     assert not same(alone[0], alone[1]) and not same(alone[0], alone[2])
+
+
+def test_padding_a_step_to_its_graphs_shape_changes_nothing(qwen3, monkeypatch):
+    def padded(runner, stage, orders):
+        width, batch, span = padded_shape(runner.shapes, stage, orders)
+        table = runner.model.table(stage, orders, batch, width)
+        return Arriving(runner.model.step(stage, runner.ops, table, width, span)[: len(orders)])
+
+    tts = qwen3(fixed_frames=9)
+    requests = [SpeechRequest(), SpeechRequest(language="de"), SpeechRequest(instructions="Slowly. " * 20)]
+    expected = [Take(tts, [SENTENCE], request).audio() for request in requests]
+    monkeypatch.setattr(PlainRunner, "launch", padded)
+    takes = [Take(tts, [SENTENCE], request) for request in requests]
+    assert all(same(take.audio(), audio) for take, audio in zip(takes, expected, strict=True))
 
 
 def test_a_stream_is_the_same_however_its_text_and_audio_are_cut(qwen3):

@@ -18,6 +18,7 @@ from .model import FULL_WINDOW, Decoded
 _POSITIONS = FULL_WINDOW // 2
 _MARGIN = 25  # positions of silence, 20 ms each, that are kept in full after the audio
 _STRIDE = 10  # beyond that, one position in so many is kept; at 20, words begin to suffer
+_TINY_HEADS, _TINY_STRIDE = 6, 3  # the smallest Whisper suffers sooner
 _MANY = 600  # positions that need too much memory to keep it for the next time
 _MULTILINGUAL_END = 50257  # the English-only vocabulary ends its text one token earlier
 
@@ -31,6 +32,8 @@ class OnnxModel:
         self._encoder = open_session(folder / "encoder.onnx", machine.threads())
         self._decoder = open_session(folder / "decoder.onnx", machine.threads())
         self._bands = self._encoder.get_inputs()[0].shape[1]
+        heads = next(value.shape[1] for value in self._decoder.get_inputs() if "room" in value.shape)
+        self._stride = _TINY_STRIDE if heads == _TINY_HEADS else _STRIDE
         self._heard = [output.name for output in self._encoder.get_outputs()]
         self._start, self._end = special_tokens["startoftranscript"], special_tokens["endoftext"]
         self._no_speech = special_tokens["notimestamps"] - 1
@@ -48,7 +51,9 @@ class OnnxModel:
         Silent positions are much alike, though, so one can stand for many if attention counts it so often.
         """
         whole = min(len(audio) // (2 * HOP) + _MARGIN, _POSITIONS) if quick else _POSITIONS
-        positions = np.concatenate([np.arange(whole), np.arange(_POSITIONS - 1, whole - 1, -_STRIDE)[::-1]])
+        positions = np.concatenate(
+            [np.arange(whole), np.arange(_POSITIONS - 1, whole - 1, -self._stride)[::-1]]
+        )
         log_counts = np.log(np.diff(positions, prepend=-1), dtype=np.float32)
         features = log_mel(audio, 2 * len(positions), self._bands)
         inputs = {"features": features, "positions": positions, "log_counts": log_counts}

@@ -74,6 +74,12 @@ def test_thinned_silence_is_heard_like_the_full_window(stt, speech):
     assert quick.confidence == pytest.approx(full.confidence, abs=0.1)
 
 
+def test_the_smallest_whisper_keeps_more_of_its_silence(stt, speech):
+    tiny = whisper(model="openai/whisper-tiny")
+    assert (tiny._model._stride, stt._model._stride) == (3, 10)
+    assert tiny.transcribe(speech(QUESTION)).text == QUESTION
+
+
 def test_the_last_word_of_a_whole_sentence_is_sure(stt, speech):
     assert 0.6 < stt.transcribe(speech(QUESTION)).last_word < 1
 

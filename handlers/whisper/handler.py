@@ -26,6 +26,8 @@ _TOKENS_PER_S = 20  # quick speech in a script that takes several tokens a lette
 _MOST_TOKENS = 224
 _SPEECH = 0.3
 _NO_SPEECH = 0.6
+_SURELY_NO_SPEECH = 0.7
+_FEW_TOKENS = 4
 _UNSURE = -1.0
 _LETTER = re.compile(r"[\w\ufffd]")  # or the bytes of part of one
 
@@ -169,6 +171,9 @@ def _pieces(audio: Audio) -> Iterator[Audio]:
 
 
 def _imagined(decoded: Decoded) -> bool:
+    """A clatter that passes for speech becomes a word or two, and Whisper may be sure of those."""
+    if len(decoded.tokens) <= _FEW_TOKENS and decoded.no_speech > _SURELY_NO_SPEECH:
+        return True
     return decoded.no_speech > _NO_SPEECH and decoded.confidence < _UNSURE
 
 

@@ -1,4 +1,5 @@
 import ctypes
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -135,3 +136,12 @@ def test_cublas_is_found_where_pip_put_it(tmp_path, monkeypatch):
     monkeypatch.setattr(hub, "packaged", lambda package, file: tmp_path / package / file)
     load_cuda_libraries()
     assert str(tmp_path / "nvidia/cublas/lib/libcublas.so.12") in loaded
+
+
+@pytest.mark.parametrize(("no_speech", "heard"), [(0.75, ""), (0.45, "yes")])
+def test_a_confident_word_is_dropped_if_nobody_seems_to_have_spoken(
+    stt, speech, monkeypatch, no_speech, heard
+):
+    decode = stt._model.decode
+    monkeypatch.setattr(stt._model, "decode", lambda *given: replace(decode(*given), no_speech=no_speech))
+    assert stt.transcribe(speech("Yes.")).text.lower().strip(".!") == heard

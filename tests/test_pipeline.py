@@ -57,9 +57,11 @@ def test_a_failed_microphone_is_raised():
 
 
 INTERRUPTED = """
-import sys, time
+import signal, sys, time
 from tests.fakes import *
 from tests.test_pipeline import fake_pipeline
+
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job inherits it ignored
 
 def reached(*_):
     print("now", flush=True)

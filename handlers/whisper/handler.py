@@ -22,6 +22,7 @@ _DEFAULT_MODELS = {"cpu": "openai/whisper-base", "cuda": "openai/whisper-large-v
 _FILES = ["config.json", "tokenizer*.json"]
 _OTHER_FILES = ["*.json", "*.txt", "model.safetensors", "model-*.safetensors", "model.bin"]
 _LONGEST = 28 * LISTENING_RATE
+_LEAD_IN = LISTENING_RATE // 5
 _TOKENS_PER_S = 20  # quick speech in a script that takes several tokens a letter
 _MOST_TOKENS = 224
 _SPEECH = 0.3
@@ -96,7 +97,7 @@ class WhisperSTTHandler:
         except ValueError as error:
             raise S2SError(f"{error}.") from None
         text, last_word = "", 1.0
-        for piece in filter(self._holds_speech, _pieces(audio)):
+        for piece in map(_with_lead_in, filter(self._holds_speech, _pieces(audio))):
             encoded = self._model.encode(piece, quick=True)
             if language == "auto":
                 chances = self._model.languages(encoded) if self._model.multilingual else {"en": 1.0}
@@ -158,6 +159,13 @@ class WhisperSTTHandler:
 
 def _is_ctranslate2(folder: Path) -> bool:
     return (folder / "model.bin").exists()
+
+
+def _with_lead_in(audio: Audio) -> Audio:
+    """Whisper often mishears a word that starts on its window's first sample."""
+    levels = np.abs(audio)
+    onset = int(np.argmax(levels >= levels.max() / 10))
+    return np.pad(audio, (max(0, _LEAD_IN - onset), 0))
 
 
 def _pieces(audio: Audio) -> Iterator[Audio]:

@@ -145,3 +145,10 @@ def test_a_confident_word_is_dropped_if_nobody_seems_to_have_spoken(
     decode = stt._model.decode
     monkeypatch.setattr(stt._model, "decode", lambda *given: replace(decode(*given), no_speech=no_speech))
     assert stt.transcribe(speech("Yes.")).text.lower().strip(".!") == heard
+
+
+@pytest.mark.parametrize(
+    "text", ["What is the capital of France?", "Paris is a large city.", "Five people came along."]
+)
+def test_a_word_on_the_first_sample_is_heard(speech, words, text):
+    assert words(speech(text)).split()[0] == text.lower().split()[0]

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
-from s2s.contracts import Arguments, Chat, Message, S2SError
+from s2s.contracts import Arguments, Chat, Message, Prompt, S2SError, ToolCall, Usage
 
 if TYPE_CHECKING:
     import httpx2
@@ -54,6 +54,7 @@ class OpenAILLMHandler:
 
     Arguments = OpenAILLMArguments
     remote = True
+    calls_tools = True
 
     def __init__(self, arguments: OpenAILLMArguments | None = None) -> None:
         self.arguments = arguments or OpenAILLMArguments()
@@ -99,22 +100,23 @@ class OpenAILLMHandler:
     def chat(self) -> Chat:
         return self  # the server is sent everything each time, so sessions have no state here
 
-    def fullness(self, messages: Sequence[Message]) -> float:
+    def fullness(self, prompt: Prompt) -> float:
         """The instructions are free: `context` bounds the history, and the server has room for more."""
+        messages = prompt.messages
         history = messages[1:] if messages and messages[0].role == "system" else messages
         tokens = sum(4 + len(each.content.encode(errors="replace")) / _BYTES_PER_TOKEN for each in history)
         return tokens / self.arguments.context
 
-    def prepare(self, messages: Sequence[Message]) -> Iterable[None]:
+    def prepare(self, prompt: Prompt) -> Iterable[None]:
         """Shake hands with a distant server while the user is still speaking. No words are sent."""
         if self.arguments.base_url.startswith("https") and time.monotonic() > self._connected_until:
             self._connected_until = time.monotonic() + _KEEP_ALIVE_S
             asyncio.run_coroutine_threadsafe(self._connect(), self._loop)
         return ()
 
-    def reply(self, messages: Sequence[Message], max_tokens: int | None = None) -> Generator[str, None, None]:
+    def reply(self, prompt: Prompt) -> Generator[str | ToolCall | Usage, None, None]:
         pieces: queue.SimpleQueue[str | None] = queue.SimpleQueue()
-        stream = self._stream(self._body(messages, max_tokens), pieces.put)
+        stream = self._stream(self._body(prompt.messages, prompt.max_tokens), pieces.put)
         request = asyncio.run_coroutine_threadsafe(stream, self._loop)
         request.add_done_callback(lambda _: pieces.put(None))
         try:

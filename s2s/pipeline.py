@@ -15,8 +15,17 @@ from s2s.contracts import (
     VADHandler,
 )
 from s2s.dialogue.commands import AddMessage, CancelReply, Command, CreateReply, Truncate
-from s2s.dialogue.events import Closed, Event, Refused, ReplyAudio, ReplyEnded, Silenced
-from s2s.dialogue.settings import SpeculativeTurns
+from s2s.dialogue.events import (
+    Closed,
+    Event,
+    Refused,
+    ReplyAudio,
+    ReplyEnded,
+    ReplyPaused,
+    ReplyResumed,
+    Silenced,
+)
+from s2s.dialogue.settings import Options, SpeculativeTurns
 from s2s.runtime.handlers import Progress
 from s2s.runtime.runtime import Runtime
 from s2s.runtime.session import Session
@@ -70,7 +79,7 @@ class SpeechToSpeechPipeline:
         """Converse until `stop`, Ctrl-C, or the input has ended and been answered; then close everything."""
         try:
             self.load()
-            session = self.runtime.open(self._relay)
+            session = self.runtime.open(self._relay, Options(client_pauses=True))
             self._streamer.start(session.hear, self._input_ended, self.runtime.handlers.tts.sample_rate)
             with self._lock:
                 self._session = session
@@ -106,8 +115,12 @@ class SpeechToSpeechPipeline:
         match event:
             case ReplyAudio(_, samples):
                 self._streamer.play(samples)
-            case ReplyEnded(status="completed" | "failed"):
+            case ReplyEnded(status="completed" | "cut_short" | "failed"):
                 self._streamer.flush()
+            case ReplyPaused():
+                self._streamer.pause()
+            case ReplyResumed():
+                self._streamer.resume()
             case Silenced(item_id, sent):
                 self._send(Truncate(item_id, sent - self._streamer.silence()))
             case Closed(failure):

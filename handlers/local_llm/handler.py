@@ -1,7 +1,7 @@
 """The local LLM handler: a cache for each conversation, reused as far as the prompt is unchanged."""
 
 import json
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Generator, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal
 
@@ -9,7 +9,7 @@ import numpy as np
 from pydantic import Field
 
 from s2s import hub, machine
-from s2s.contracts import Arguments, Chat, Message, S2SError
+from s2s.contracts import Arguments, Chat, Message, Prompt, S2SError, ToolCall, Usage
 
 from . import onnx_model
 from .model import Logits, Model
@@ -41,6 +41,7 @@ class LocalLLMArguments(Arguments):
 class LocalLLMHandler:
     Arguments = LocalLLMArguments
     remote = False
+    calls_tools = False
 
     def __init__(self, arguments: LocalLLMArguments | None = None) -> None:
         self.arguments = arguments or LocalLLMArguments()
@@ -63,7 +64,7 @@ class LocalLLMHandler:
                 from .torch_model import TorchModel
 
                 self._model = TorchModel(checkpoint, self._device)
-            list(self.chat().reply([Message("user", "Hello.")], max_tokens=2))
+            list(self.chat().reply(Prompt([Message("user", "Hello.")], max_tokens=2)))
 
     def close(self) -> None:
         pass
@@ -71,8 +72,8 @@ class LocalLLMHandler:
     def chat(self) -> Chat:
         return _Chat(self._model, self._prompter, self.arguments, self._context)
 
-    def fullness(self, messages: Sequence[Message]) -> float:
-        return len(self._prompter.opening(messages)) / self._room
+    def fullness(self, prompt: Prompt) -> float:
+        return len(self._prompter.opening(prompt.messages)) / self._room
 
     @property
     def _device(self) -> machine.Device:
@@ -104,20 +105,20 @@ class _Chat:
         self._context = context
         self._random = np.random.default_rng()
 
-    def prepare(self, messages: Sequence[Message]) -> Iterable[None]:
-        tokens = self._prompter.opening(messages)[: self._context]
+    def prepare(self, prompt: Prompt) -> Iterable[None]:
+        tokens = self._prompter.opening(prompt.messages)[: self._context]
         while _shared_length(self._cached, tokens) < len(tokens):
             self._advance(tokens)
             yield
 
-    def reply(self, messages: Sequence[Message], max_tokens: int | None = None) -> Generator[str, None, None]:
+    def reply(self, prompt: Prompt) -> Generator[str | ToolCall | Usage, None, None]:
         from tokenizers.decoders import DecodeStream
 
-        tokens = self._prompter.whole(messages)
+        tokens = self._prompter.whole(prompt.messages)
         if len(tokens) >= self._context:
             raise S2SError(f"The prompt has {len(tokens)} tokens, and llm.context allows {self._context}.")
         text = DecodeStream(skip_special_tokens=True)
-        for _ in range(min(max_tokens or self._arguments.max_tokens, self._context - len(tokens))):
+        for _ in range(min(prompt.max_tokens or self._arguments.max_tokens, self._context - len(tokens))):
             while (logits := self._advance(tokens)) is None:
                 yield ""
             token = self._sample(logits)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from s2s.audio.playback import Playback
-from s2s.contracts import LISTENING_RATE, Audio
+from s2s.contracts import LISTENING_RATE, Audio, Hear
 
 _BLOCKS_PER_SECOND = 100
 
@@ -27,9 +27,7 @@ class RecordingStreamer:
         """All that was played, at `rate`, without the waits in between. It is whole after `close`."""
         return np.concatenate(self._played)
 
-    def start(
-        self, hear: Callable[[Audio], None], ended: Callable[[Exception | None], None], rate: int
-    ) -> None:
+    def start(self, hear: Hear, ended: Callable[[Exception | None], None], rate: int) -> None:
         self.rate = rate
         self._playback = Playback(rate, rate)
         self._clock = threading.Thread(target=self._run, args=(hear, ended), name="recording", daemon=True)
@@ -41,6 +39,12 @@ class RecordingStreamer:
     def flush(self) -> None:
         self._playback.flush()
 
+    def pause(self) -> None:
+        self._playback.pause()
+
+    def resume(self) -> None:
+        self._playback.resume()
+
     def silence(self) -> float:
         return self._playback.silence()
 
@@ -48,10 +52,11 @@ class RecordingStreamer:
         self._closed.set()
         if self._clock:
             self._clock.join()
+            self._playback.resume()
             while not self._playback.drained.is_set():
                 self._played.append(self._playback.take(self.rate))
 
-    def _run(self, hear: Callable[[Audio], None], ended: Callable[[Exception | None], None]) -> None:
+    def _run(self, hear: Hear, ended: Callable[[Exception | None], None]) -> None:
         size, position, began = LISTENING_RATE // _BLOCKS_PER_SECOND, 0, time.monotonic()
         while not self._closed.wait(began + (position + size) / LISTENING_RATE - time.monotonic()):
             block = self._recording[position : position + size]

@@ -15,7 +15,7 @@ from s2s.audio.resample import resample
 from s2s.audio.speech import synthesise
 from s2s.cli.terminal import show
 from s2s.config import Settings
-from s2s.contracts import LISTENING_RATE, VAD_FRAME, Audio, Message, S2SError
+from s2s.contracts import LISTENING_RATE, VAD_FRAME, Audio, Message, Prompt, S2SError
 from s2s.machine import best_device, threads
 from s2s.server.listener import Listener
 
@@ -104,7 +104,8 @@ class _Doctor:
     def llm(self) -> str:
         with closing(self._settings.llm.create()) as llm:
             llm.load()
-            answer = "".join(llm.chat().reply([Message("user", "Say hello.")], max_tokens=16))
+            pieces = llm.chat().reply(Prompt([Message("user", "Say hello.")], max_tokens=16))
+            answer = "".join(piece for piece in pieces if isinstance(piece, str))
         if not answer.strip():
             raise S2SError(
                 "It answered with no text. Set llm.model to a chat model that does not reason first."

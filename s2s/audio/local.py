@@ -99,6 +99,12 @@ class LocalAudioStreamer:
     def flush(self) -> None:
         self._speaker.playback.flush()
 
+    def pause(self) -> None:
+        self._speaker.playback.pause()
+
+    def resume(self) -> None:
+        self._speaker.playback.resume()
+
     def silence(self) -> float:
         return self._speaker.playback.silence()
 

@@ -8,6 +8,8 @@ import numpy as np
 from s2s.audio.resample import Resampler
 from s2s.contracts import Audio
 
+FADE_SECONDS = 0.008
+
 
 class Playback:
     """One thread gives it speech while the device's thread takes blocks."""
@@ -19,10 +21,12 @@ class Playback:
         self.drained.set()
         self._rate = device_rate
         self._resampler = Resampler(speech_rate, device_rate)
+        self._ramp = np.linspace(0, 1, round(FADE_SECONDS * device_rate), dtype=np.float32)
         self._lock = threading.Lock()
         self._queued: deque[Audio] = deque()
+        self._fading: Audio = self._ramp[:0]
         self._played = 0
-        self._more_expected = False
+        self._more_expected = self._paused = False
 
     @property
     def position(self) -> float:
@@ -35,31 +39,55 @@ class Playback:
     def flush(self) -> None:
         self._queue(self._resampler.flush(), more_expected=False)
 
+    def pause(self) -> None:
+        """Fade out. What the fade holds is played again after `resume`."""
+        with self._lock:
+            if not self._paused:
+                self._paused = True
+                head = self._pop(len(self._ramp))
+                self._fading = head * self._ramp[::-1][: len(head)]
+                if len(head):
+                    self._queued.appendleft(head)
+
+    def resume(self) -> None:
+        with self._lock:
+            if self._paused and len(head := self._pop(len(self._ramp))):
+                self._queued.appendleft(head * self._ramp[: len(head)])
+                self.drained.clear()
+            self._paused = False
+
     def silence(self) -> float:
-        """Drop what has not been played, and return its length in seconds."""
+        """Fade out, drop what has not been played, and return its length in seconds."""
+        self.pause()
         held = len(self._resampler.flush())
         with self._lock:
             dropped = held + sum(map(len, self._queued))
             self._queued.clear()
-            self._more_expected = False
+            self._more_expected = self._paused = False
         return dropped / self._rate
 
     def take(self, count: int) -> Audio:
         """The next `count` samples, or as many as there are."""
-        block, filled = np.zeros(count, np.float32), 0
         with self._lock:
-            while self._queued and filled < count:
-                piece = self._queued.popleft()
-                used = min(len(piece), count - filled)
-                block[filled : filled + used] = piece[:used]
-                filled += used
-                if used < len(piece):
-                    self._queued.appendleft(piece[used:])
-            self._played += filled
-            if filled < count:
-                self.underruns += self._more_expected
-                self._more_expected = False
+            fading, self._fading = self._fading[:count], self._fading[count:]
+            speech = self._pop(0 if self._paused else count - len(fading))
+            self._played += len(speech)
+            if len(fading) + len(speech) < count:
+                if not self._paused:
+                    self.underruns += self._more_expected
+                    self._more_expected = False
                 self.drained.set()
+        return np.concatenate([fading, speech])
+
+    def _pop(self, count: int) -> Audio:
+        block, filled = np.zeros(count, np.float32), 0
+        while self._queued and filled < count:
+            piece = self._queued.popleft()
+            used = min(len(piece), count - filled)
+            block[filled : filled + used] = piece[:used]
+            filled += used
+            if used < len(piece):
+                self._queued.appendleft(piece[used:])
         return block[:filled]
 
     def _queue(self, samples: Audio, more_expected: bool) -> None:

@@ -101,10 +101,11 @@ def test_a_stall_counts_as_one_underrun_and_loses_no_sample(sound, streamer):
     assert streamer.underruns == 1
 
 
-def test_an_interruption_silences_the_next_block(sound, streamer):
+def test_an_interruption_fades_out_within_the_next_block(sound, streamer):
     streamer.play(tone(30 * 24_000, 24_000))
     sound.pull(100, 441)
     assert streamer.silence() == pytest.approx(29)
+    assert np.abs(sound.pull(1)[300:]).max() < 0.1
     assert not sound.pull(2).any()
     assert (streamer.position, streamer.underruns) == (1, 0)
 

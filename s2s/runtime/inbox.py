@@ -19,6 +19,7 @@ PIECE = LISTENING_RATE // 4
 class Heard:
     samples: Audio
     at: float
+    echo: bool
 
 
 class Inbox:
@@ -35,13 +36,14 @@ class Inbox:
         self._samples = self._commands = 0
         self._idle = True
 
-    def put_audio(self, samples: Audio) -> None:
+    def put_audio(self, samples: Audio, echo: bool = False) -> None:
         with self._changed:
             if self._samples + len(samples) > MAX_AUDIO_SECONDS * LISTENING_RATE:
                 raise Busy(f"More than {MAX_AUDIO_SECONDS} s of audio are waiting; send it more slowly.")
             now = time.monotonic()
             self._samples += len(samples)
-            self._input.extend(Heard(samples[at : at + PIECE], now) for at in range(0, len(samples), PIECE))
+            starts = range(0, len(samples), PIECE)
+            self._input.extend(Heard(samples[start : start + PIECE], now, echo) for start in starts)
             self._changed.notify_all()
 
     def put_command(self, command: Command) -> None:

@@ -42,9 +42,9 @@ class Session:
         self._frames = Chunker(VAD_FRAME)
         self.thread = threading.Thread(target=self._run, name=f"session-{id}", daemon=True)
 
-    def hear(self, samples: Audio) -> None:
+    def hear(self, samples: Audio, echo: bool = False) -> None:
         """Add microphone audio at `LISTENING_RATE`. Raises `Busy` if minutes of it are waiting."""
-        self._inbox.put_audio(np.nan_to_num(np.asarray(samples, np.float32)).clip(-1, 1))
+        self._inbox.put_audio(np.nan_to_num(np.asarray(samples, np.float32)).clip(-1, 1), echo)
 
     def send(self, command: Command) -> None:
         """Raises `Busy` if very many commands are waiting."""

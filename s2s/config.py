@@ -1,18 +1,31 @@
 """The settings: their sections, the file and overrides that fill them, and the handlers that they name."""
 
 import difflib
+import re
 import tomllib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, fields
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass, field, fields, replace
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Any, Generic, TypeVar, get_args
+from typing import Annotated, Any, Generic, TypeVar, get_args
 
-from pydantic import ConfigDict, Field, ValidationError
+from pydantic import AfterValidator, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
 
-from s2s.contracts import Arguments, LLMHandler, S2SError, STTHandler, TTSHandler, TurnHandler, VADHandler
+from s2s.contracts import (
+    Arguments,
+    Audio,
+    LLMHandler,
+    NeedsTranscripts,
+    S2SError,
+    STTHandler,
+    Transcribe,
+    Transcript,
+    TTSHandler,
+    TurnHandler,
+    VADHandler,
+)
 from s2s.dialogue.settings import ConversationArguments, SpeculativeTurns, TurnTakingArguments
 from s2s.machine import best_device
 
@@ -23,6 +36,7 @@ Values = dict[str, dict[str, Any]]
 NO_BACKEND = "none"
 _PATH_KEYS = ("model", "voice")
 """Keys whose text names either a local path or something to fetch."""
+_FILE_KEYS = ("path", "recording", "tls_cert", "tls_key")
 
 
 class TelemetryArguments(Arguments):
@@ -41,9 +55,30 @@ class AudioArguments(Arguments):
     )
 
 
+def _origin(text: str) -> str:
+    """As a browser would write it."""
+    if not (parts := re.fullmatch(r"([a-z][a-z\d+.-]*)://([a-z\d._:\[\]-]+)/?", text.strip().lower())):
+        raise ValueError("give each site as scheme://host or scheme://host:port, with no path or wildcard")
+    scheme, host = parts.groups()
+    return f"{scheme}://{host}".removesuffix({"http": ":80", "https": ":443"}.get(scheme, ""))
+
+
+_File = Annotated[Path, AfterValidator(Path.expanduser)]
+
+
 class ServerArguments(Arguments):
-    host: str = Field("127.0.0.1", description="The loopback address to listen on.")
+    host: str = Field("127.0.0.1", description="The address to listen on. Any but loopback needs a key.")
     port: int = Field(8765, ge=0, le=65_535, description="The port to listen on; 0 takes a free one.")
+    api_key_env: str = Field(
+        "S2S_API_KEY", pattern=r"^[A-Z_][A-Z0-9_]*$", description="The variable that holds the server's key."
+    )
+    origins: list[Annotated[str, AfterValidator(_origin)]] = Field(
+        [], description="Other sites whose pages may call the server, such as http://localhost:5173."
+    )
+    tls_cert: _File | None = Field(
+        None, description="A PEM certificate. With it, the server speaks TLS only."
+    )
+    tls_key: _File | None = Field(None, description="Its private key, unless that is in the same file.")
 
 
 @dataclass(frozen=True)
@@ -53,10 +88,14 @@ class Backend(Generic[H]):
     name: str
     arguments: Arguments
     handler_class: type[Any] | None
+    transcribe: Transcribe | None = field(default=None, compare=False)
+    """For a voice that needs a transcript, also in a command that has no other use for the STT."""
 
     def create(self) -> H:
         """A new handler, not yet loaded."""
         handler: Any = self.handler_class(self.arguments) if self.handler_class else None
+        if self.transcribe and isinstance(handler, NeedsTranscripts):
+            handler.transcribe_with(self.transcribe)
         return handler  # type: ignore[no-any-return]
 
 
@@ -80,8 +119,13 @@ class Settings:
         return ((section.name, getattr(self, section.name)) for section in fields(self))
 
 
-def load_settings(path: Path | str | None = None, overrides: Iterable[str] = ()) -> Settings:
-    """The defaults, then the TOML file, then each `section.key=value`. No model is touched."""
+def load_settings(
+    path: Path | str | None = None, overrides: Sequence[str] = (), *, speech_only: bool = False
+) -> Settings:
+    """The defaults, then the TOML file, then each `section.key=value`. No model is touched.
+
+    With `speech_only`, the sections of models other than the TTS are passed over, and their code with them.
+    """
     values = _read_file(Path(path).expanduser()) if path else {}
     for override in overrides:
         _override(values, override)
@@ -91,8 +135,12 @@ def load_settings(path: Path | str | None = None, overrides: Iterable[str] = ())
             raise S2SError(f"There is no section [{section}]. {_advice(section, list(classes))}")
 
     defaults = _default_backends()
+    unused = [kind for kind in defaults if speech_only and kind != "tts"]
+    values |= {kind: {"backend": NO_BACKEND} for kind in unused}
     backends = {kind: str(values.get(kind, {}).pop("backend", name)) for kind, name in defaults.items()}
-    handlers = {kind: _handler_class(kind, name) for kind, name in backends.items()}
+    handlers = {
+        kind: None if kind in unused else _handler_class(kind, name) for kind, name in backends.items()
+    }
     classes |= {kind: getattr(handler, "Arguments", Arguments) for kind, handler in handlers.items()}
     checked: dict[str, Any] = {}
     for section, arguments_class in classes.items():
@@ -102,7 +150,14 @@ def load_settings(path: Path | str | None = None, overrides: Iterable[str] = ())
                 raise S2SError(_unknown_key(section, key, classes, backends))
         checked[section] = _check(section, arguments_class, given)
     checked |= {kind: Backend(name, checked[kind], handlers[kind]) for kind, name in backends.items()}
-    return Settings(**checked)
+
+    def transcribe(audio: Audio) -> Transcript:
+        backend: Backend[STTHandler] = load_settings(path, overrides).stt if speech_only else checked["stt"]
+        with closing(backend.create()) as stt:
+            stt.load()
+            return stt.transcribe(audio)
+
+    return Settings(**checked | {"tts": replace(checked["tts"], transcribe=transcribe)})
 
 
 def backend_names(kind: str) -> list[str]:
@@ -142,16 +197,17 @@ def _read_file(path: Path) -> Values:
     for name, section in values.items():
         if not isinstance(section, dict):
             raise S2SError(f"In {path}, {name} must stand under one [section] heading, such as [llm].")
-        for key, value in section.items():
-            if isinstance(value, str) and value:
-                section[key] = _beside(path.parent.absolute(), key, value)
-    return values
+    return {name: _beside(path.parent.absolute(), name, section) for name, section in values.items()}
 
 
-def _beside(folder: Path, key: str, value: str) -> str:
+def _beside(folder: Path, key: str, value: Any) -> Any:
     """A path in a settings file means the same from any working directory."""
+    if isinstance(value, dict):
+        return {inner: _beside(folder, inner, item) for inner, item in value.items()}
+    if not (isinstance(value, str) and value):
+        return value
     named = key in _PATH_KEYS and (value.startswith(".") or (folder / value).exists())
-    return str(folder / Path(value).expanduser()) if named or key == "path" else value
+    return str(folder / Path(value).expanduser()) if named or key in _FILE_KEYS else value
 
 
 class _Typed(str):
@@ -171,7 +227,12 @@ def _override(values: Values, override: str) -> None:
     section, dot, key = name.strip().partition(".")
     if not (equals and dot):
         raise S2SError("A setting is given as section.key=value, such as llm.backend=openai.")
-    values.setdefault(section, {})[key] = _Typed(text.strip())
+    table = values.setdefault(section, {})
+    *outer, key = key.split(".")
+    for part in outer:
+        if not isinstance(table := table.setdefault(part, {}), dict):
+            raise S2SError(f"{name.strip()} cannot be set, because {part} is already given whole.")
+    table[key] = _Typed(text.strip())
 
 
 def _check(section: str, arguments_class: type[Arguments], given: Mapping[str, Any]) -> Arguments:
@@ -207,6 +268,9 @@ def _wrong_value(section: str, arguments_class: type[Arguments], problem: ErrorD
     key = str(problem["loc"][0])
     if choices := _choices(arguments_class.model_fields[key].annotation):
         return f"{section}.{key} is wrong. {_advice(str(problem['input']), choices)}"
+    key = ".".join(part for part in problem["loc"] if isinstance(part, str))
+    if problem["type"] == "extra_forbidden":
+        return f"There is no setting {section}.{key}."
     # The value is left out: it may be a key pasted in the wrong place.
     return f"{section}.{key} is wrong: {reason.replace('Input should', 'it should')}."
 

@@ -4,13 +4,15 @@ A handler is built from its `Arguments` without touching a model, so that settin
 One handler serves every session; whatever belongs to one session is a value that the handler gives out.
 """
 
-from collections.abc import Callable, Generator, Iterable, Sequence
+import re
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from pathlib import Path
+from typing import Any, Literal, Protocol, Self, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 Audio = NDArray[np.float32]
 """Mono samples between -1 and 1."""
@@ -68,25 +70,70 @@ class STTHandler(Handler, Protocol):
         """`language` fixes the language. If it is detected, `usual` stands unless the audio is plain."""
 
 
-Role = Literal["system", "user", "assistant"]
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    description: str
+    parameters: Mapping[str, Any]
+    """A JSON Schema."""
+
+
+@dataclass(frozen=True)
+class ToolCall:
+    name: str
+    arguments: str
+    """A JSON object."""
+    id: str = ""
+    """Given by the session, not by the LLM."""
+
+
+Role = Literal["system", "user", "assistant", "tool"]
+ToolChoice = Literal["auto", "none", "required"]
 
 
 @dataclass(frozen=True)
 class Message:
+    """In a prompt, a message with `calls` is followed by one "tool" message for each of them, in order."""
+
     role: Role
     content: str
+    calls: tuple[ToolCall, ...] = ()
+    call_id: str | None = None
+    """The call that a "tool" message answers."""
+
+
+@dataclass(frozen=True)
+class Prompt:
+    messages: Sequence[Message]
+    tools: Sequence[Tool] = ()
+    tool_choice: ToolChoice = "auto"
+    parallel_calls: bool = True
+    max_tokens: int | None = None
+
+
+@dataclass(frozen=True)
+class Usage:
+    """Tokens, as the model counts them."""
+
+    input: int = 0
+    output: int = 0
+    cached: int = 0
+    """How many of the input tokens did not have to be read again."""
+    cut_short: bool = False
+    """The reply stopped at a limit on its length."""
 
 
 class Chat(Protocol):
-    """One session's line to the LLM. It may keep a cache, but the messages are always given whole."""
+    """One session's line to the LLM. It may keep a cache, but the prompt is always given whole."""
 
-    def prepare(self, messages: Sequence[Message]) -> Iterable[None]:
-        """Do now, in short steps, whatever makes a reply to messages that start like these quicker."""
+    def prepare(self, prompt: Prompt) -> Iterable[None]:
+        """Do now, in short steps, whatever makes a reply to a prompt that starts like this one quicker."""
 
-    def reply(self, messages: Sequence[Message], max_tokens: int | None = None) -> Generator[str, None, None]:
-        """The reply in pieces; closing the generator abandons it.
+    def reply(self, prompt: Prompt) -> Generator[str | ToolCall | Usage, None, None]:
+        """The reply's text in pieces, and its calls, each whole; closing the generator abandons it.
 
         No step blocks for long: a piece is empty while the model is still reading or the server is silent.
+        Each `Usage` replaces the one before, so an early one serves a reply that is abandoned.
         """
 
 
@@ -95,14 +142,59 @@ class LLMHandler(Handler, Protocol):
     def remote(self) -> bool:
         """Whether replies are computed elsewhere: they may cost money, and they run side by side."""
 
+    @property
+    def calls_tools(self) -> bool:
+        """Known once it is loaded. A model that cannot call tools answers as if it had been given none."""
+
     def chat(self) -> Chat: ...
 
-    def fullness(self, messages: Sequence[Message]) -> float:
-        """The share of the room for a prompt that these messages take."""
+    def fullness(self, prompt: Prompt) -> float:
+        """The share of the room for a prompt that this one takes."""
 
 
 class TTSArguments(Arguments):
     streaming_chunk_size: int = Field(512, ge=64, le=48_000, description="Samples in each chunk of speech.")
+
+
+class NamedVoice(Arguments):
+    """A voice of the user's own, from a recording or from a description."""
+
+    model_config = ConfigDict(str_strip_whitespace=True, str_min_length=1)
+
+    recording: Path | None = Field(None, description="A few seconds of the voice, in any ordinary file.")
+    transcript: str | None = Field(None, description="The recording's words. Unset, the STT supplies them.")
+    description: str | None = Field(None, description="How the voice sounds, in words.")
+    cloning: Literal["context", "embedding"] = Field(
+        "context", description="Carry on from the recording, or take only the speaker's embedding from it."
+    )
+
+    @field_validator("recording")
+    @classmethod
+    def _from_home(cls, recording: Path | None) -> Path | None:
+        return recording and recording.expanduser()
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.recording is None) == (self.description is None):
+            raise ValueError("give either a recording or a description")
+        return self
+
+
+class NamedVoicesArguments(TTSArguments):
+    """For a model that takes voices from the settings. Clients choose by name, and never name a file."""
+
+    voices: dict[str, NamedVoice] = Field(
+        {}, description="Voices of your own, as name = {recording = FILE} or {description = TEXT}."
+    )
+
+    @field_validator("voices")
+    @classmethod
+    def _plainly_named(cls, voices: dict[str, NamedVoice]) -> dict[str, NamedVoice]:
+        if not all(re.fullmatch(r"[^\s./\\]([^./\\\n]{0,62}\S)?", name) for name in voices):
+            raise ValueError("a name has up to 64 characters, and no dot or slash")
+        if len({name.lower() for name in voices}) < len(voices):
+            raise ValueError("two names differ only in case, which clients may ignore")
+        return voices
 
 
 @dataclass(frozen=True)
@@ -157,18 +249,32 @@ class TTSHandler(Handler, Protocol):
 
     @property
     def voices(self) -> Sequence[str]:
-        """The names that `SpeechRequest.voice` accepts, the default first."""
+        """The names that `SpeechRequest.voice` accepts, the default first. Known before `load`."""
 
     def speak(self, request: SpeechRequest, listener: SpeechListener) -> Utterance:
         """Raises `Busy` past capacity, and `S2SError` for a voice or language that the model lacks."""
 
 
+Transcribe = Callable[[Audio], Transcript]
+
+
+@runtime_checkable
+class NeedsTranscripts(Protocol):
+    """A TTS handler that has to know the words in its voices' recordings."""
+
+    def transcribe_with(self, transcribe: Transcribe) -> None:
+        """Lends it the pipeline's STT, which it may call during `load`."""
+
+
+class Hear(Protocol):
+    def __call__(self, samples: Audio, echo: bool = False) -> None:
+        """`echo` says that what the speaker has just played may be all that there is to hear in them."""
+
+
 class AudioStreamer(Protocol):
     """A microphone and a speaker, or their stand-ins. Both run in real time; no call blocks for long."""
 
-    def start(
-        self, hear: Callable[[Audio], None], ended: Callable[[Exception | None], None], rate: int
-    ) -> None:
+    def start(self, hear: Hear, ended: Callable[[Exception | None], None], rate: int) -> None:
         """Pass input to `hear` at `LISTENING_RATE`, and expect replies at `rate`.
 
         Call `ended` if the input fails or runs out. After running out, pass silence until closed.
@@ -179,7 +285,13 @@ class AudioStreamer(Protocol):
     def flush(self) -> None:
         """The reply is whole: play its last samples too."""
 
+    def pause(self) -> None:
+        """Fade out, and keep what has not been played."""
+
+    def resume(self) -> None:
+        """Fade in where the pause began."""
+
     def silence(self) -> float:
-        """Drop what has not been played, and return its length in seconds."""
+        """Drop what has not been played, end a pause, and return the length dropped in seconds."""
 
     def close(self) -> None: ...

@@ -30,7 +30,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         description="A full-duplex speech-to-speech voice agent.",
         epilog="With no command it talks, or serves where there is no sound device.",
     )
-    parser.set_defaults(module="start")
+    parser.set_defaults(module="start", speech_only=False)
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
 
     def command(name: str, purpose: str) -> argparse.ArgumentParser:
@@ -46,8 +46,9 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     )
     talk.add_argument("--output", type=Path, metavar="FILE", help="where to save the reply to --input")
 
-    serve = command("serve", "serve the OpenAI Realtime API")
-    for key, meaning in (("host", "a loopback address"), ("port", "the port; 0 takes a free one")):
+    serve = command("serve", "serve the OpenAI Realtime API, and a page to talk to")
+    serve.add_argument("--speech-only", action="store_true", help="load only the voice, and serve its routes")
+    for key, meaning in (("host", "beyond loopback, needs a key"), ("port", "the port; 0 takes a free one")):
         as_setting = f"server.{key}={{}}".format
         serve.add_argument(
             f"--{key}", dest="set", action="append", type=as_setting, metavar=key.upper(), help=meaning
@@ -57,6 +58,7 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     say.add_argument("text")
     say.add_argument("--output", type=Path, metavar="FILE", help="save the speech instead of playing it")
 
+    command("voices", "list the voices that can be chosen")
     command("devices", "list the microphones and speakers")
     command("download", "fetch and convert the models, so that later starts need no network")
     command("config", "print the effective settings, with their meanings")

@@ -38,7 +38,7 @@ def run(argv: Sequence[str]) -> int:
 
     start_logging()
     try:
-        settings = load_settings(options.config, options.set)
+        settings = load_settings(options.config, options.set, speech_only=options.speech_only)
         importlib.import_module(f"s2s.cli.{options.module}").run(options, settings)
     except S2SError as error:
         complain(str(error))

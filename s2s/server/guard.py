@@ -1,11 +1,18 @@
-"""Who may talk to a server that has no keys: programs on this machine, and its own pages."""
+"""Who may talk to the server. A browser lets any page reach any port, so loopback alone is no guard."""
 
+import time
+from collections.abc import Collection
 from ipaddress import ip_address
 from urllib.parse import urlsplit
 
-from starlette.datastructures import Headers
+from starlette.middleware.cors import CORSMiddleware
+from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
+
+from s2s.server.keys import Keys
+
+_KEY_SUBPROTOCOL = "openai-insecure-api-key."
 
 
 def is_loopback(host: str) -> bool:
@@ -16,32 +23,103 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
-class LocalOnly:
-    """A browser lets any page reach a loopback port, so listening there is not enough."""
+def refusal(status: int, code: str, message: str, param: str | None = None) -> JSONResponse:
+    error = {"type": "invalid_request_error", "code": code, "message": message, "param": param}
+    return JSONResponse({"error": error}, status, {"WWW-Authenticate": "Bearer"} if status == 401 else None)
 
-    def __init__(self, app: ASGIApp) -> None:
-        self._app = app
+
+class Guard:
+    """Stands before every route. With a key, only the `public` paths are served without it.
+
+    When a request comes with a secret, the secret's session is left in `scope["state"]["session"]`.
+    """
+
+    def __init__(self, app: ASGIApp, keys: Keys, origins: Collection[str], public: Collection[str]) -> None:
+        self._keys, self._origins, self._public = keys, origins, public
+        # A page that has been let in may read its answer.
+        self._app = CORSMiddleware(
+            app,
+            allow_origin_regex=".*",
+            allow_methods=["GET", "POST"],
+            allow_headers=["*"],
+            allow_private_network=True,
+            expose_headers=["Retry-After", "X-Sample-Rate"],
+        )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if scope["type"] == "lifespan" or (reason := _refusal(Headers(scope=scope))) is None:
+        if scope["type"] == "lifespan" or (refused := self._judge(request := HTTPConnection(scope))) is None:
             await self._app(scope, receive, send)
-        else:
-            error = {"type": "invalid_request_error", "code": "forbidden", "message": reason}
-            await JSONResponse({"error": error}, 403)(scope, receive, send)
+            return
+        if (origin := request.headers.get("origin")) in self._origins:
+            refused.headers.update({"Access-Control-Allow-Origin": origin, "Vary": "Origin"})
+        await refused(scope, receive, send)
+
+    def _judge(self, request: HTTPConnection) -> JSONResponse | None:
+        keys, public = self._keys, request.scope["path"] in self._public
+        if not keys.required and not _is_local(request):
+            return refusal(403, "forbidden", "This server has no key, so it answers only on loopback names.")
+
+        welcome = _is_own(request) or request.headers.get("origin") in self._origins
+        presented = _presented(request) if welcome or keys.required else ""
+        secret = keys.verify(presented)
+        live = secret is not None and time.time() < secret.expires_at
+        if secret and live:
+            request.state.session = secret.session
+        if keys.required and (live or keys.is_key(presented) or _asks_to_present(request)):
+            return None
+
+        if not (welcome or (public and _follows_link(request))):
+            advice = "List it in server.origins" + ", or give it a valid key or secret" * keys.required
+            return refusal(403, "forbidden", f"This page is of another origin. {advice}.")
+        if public or _is_preflight(request):
+            return None
+        if secret and not live:
+            return refusal(401, "invalid_api_key", "The client secret has expired.")
+        if keys.required:
+            problem = "The API key is wrong." if presented else "Send the API key as a Bearer token."
+            return refusal(401, "invalid_api_key", problem)
+        return None
 
 
-def _refusal(headers: Headers) -> str | None:
-    host = headers.get("host", "").lower()
-    if not is_loopback(_host_name(host)):
-        return "This server answers only to loopback host names."
-    own_origin = headers.get("origin", f"http://{host}").lower() == f"http://{host}"
-    # Images, scripts and frames carry no Origin.
-    own_site = headers.get("sec-fetch-site", "none") in ("none", "same-origin")
-    return None if own_origin and own_site else "This server refuses web pages of other origins."
+def _presented(request: HTTPConnection) -> str:
+    """The key or secret. It is never taken from the URL, which proxies log."""
+    scheme, _, token = request.headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "bearer":
+        return token.strip()
+    offered: list[str] = request.scope.get("subprotocols", [])
+    return next((n.removeprefix(_KEY_SUBPROTOCOL) for n in offered if n.startswith(_KEY_SUBPROTOCOL)), "")
 
 
-def _host_name(host: str) -> str:
+def _is_local(request: HTTPConnection) -> bool:
     try:
-        return urlsplit(f"//{host}").hostname or ""
+        name = urlsplit(f"//{request.headers.get('host', '')}").hostname or ""
     except ValueError:
-        return ""
+        return False
+    # The caller's address matters where another server than ours listens for this app.
+    return is_loopback(name) and (request.client is None or is_loopback(request.client.host))
+
+
+def _is_own(request: HTTPConnection) -> bool:
+    """A program, or the server's own page. Behind a proxy that ends TLS, the page's scheme is https."""
+    headers, secure = request.headers, request.scope["scheme"] in ("https", "wss")
+    if "origin" not in headers:  # nor have images, scripts and frames
+        return headers.get("sec-fetch-site", "none") in ("none", "same-origin")
+    host = headers.get("host", "").lower()
+    return headers["origin"].lower() in (f"https://{host}", f"{'https' if secure else 'http'}://{host}")
+
+
+def _follows_link(request: HTTPConnection) -> bool:
+    """The user is leaving the other page for ours, which it can neither read nor frame."""
+    return request.scope.get("method") == "GET" and request.headers.get("sec-fetch-dest") == "document"
+
+
+def _is_preflight(request: HTTPConnection) -> bool:
+    """These never reach a route: `CORSMiddleware` answers them."""
+    asks = "origin" in request.headers and "access-control-request-method" in request.headers
+    return asks and request.scope.get("method") == "OPTIONS"
+
+
+def _asks_to_present(request: HTTPConnection) -> bool:
+    """A browser asks leave before it sends a key, and does not send the key with the question."""
+    wanted = request.headers.get("access-control-request-headers", "")
+    return _is_preflight(request) and "authorization" in wanted.lower()

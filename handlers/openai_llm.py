@@ -7,13 +7,16 @@ import queue
 import re
 import threading
 import time
-from collections.abc import AsyncIterator, Callable, Generator, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Generator, Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from s2s.contracts import Arguments, Chat, Message, Prompt, S2SError, ToolCall, Usage
+from s2s.contracts import Arguments, Chat, Prompt, S2SError, ToolCall, Usage
+
+from .chat_format import Json, MissingTools, without_tools
+from .completions import Completion, request_body
 
 if TYPE_CHECKING:
     import httpx2
@@ -21,14 +24,21 @@ if TYPE_CHECKING:
 _STEP_S = 0.02
 _KEEP_ALIVE_S = 30
 _BYTES_PER_TOKEN = 3  # on the safe side in most languages
-_CONTROL_TOKEN = re.compile(r"<(?=[|｜]|/?s>|(?:start|end)_of_turn>)|\[(?=/?INST\])")
 
 # Servers differ in how thinking is turned off, and some refuse fields that they do not know.
-_NO_THINKING: list[dict[str, Any]] = [
-    {"reasoning_effort": "none", "chat_template_kwargs": {"enable_thinking": False}},
-    {"reasoning_effort": "none"},
+_USAGE: Json = {"stream_options": {"include_usage": True}}
+_DIALECTS: list[Json] = [
+    _USAGE | {"reasoning_effort": "none", "chat_template_kwargs": {"enable_thinking": False}},
+    _USAGE | {"reasoning_effort": "none"},
+    _USAGE,
     {},
 ]
+# As Ollama, OpenRouter, llama.cpp and vLLM put it.
+_NO_TOOLS = re.compile(
+    r"not support tools|support tool use|requires --(jinja|enable-auto-tool|tool-call-parser)"
+)
+
+Piece = str | ToolCall | Usage
 
 
 class OpenAILLMArguments(Arguments):
@@ -54,13 +64,18 @@ class OpenAILLMHandler:
 
     Arguments = OpenAILLMArguments
     remote = True
-    calls_tools = True
 
     def __init__(self, arguments: OpenAILLMArguments | None = None) -> None:
         self.arguments = arguments or OpenAILLMArguments()
         self._thread: threading.Thread | None = None
         self._dialect = 0
         self._connected_until = 0.0
+        self._missing_tools: MissingTools | None = None
+
+    @property
+    def calls_tools(self) -> bool:
+        """Until the server refuses them: it cannot be asked without paying for a reply."""
+        return self._missing_tools is None
 
     def download(self) -> None:
         pass
@@ -101,10 +116,12 @@ class OpenAILLMHandler:
         return self  # the server is sent everything each time, so sessions have no state here
 
     def fullness(self, prompt: Prompt) -> float:
-        """The instructions are free: `context` bounds the history, and the server has room for more."""
+        """Instructions and tools are free: `context` bounds the history, and the server has room for more."""
         messages = prompt.messages
         history = messages[1:] if messages and messages[0].role == "system" else messages
-        tokens = sum(4 + len(each.content.encode(errors="replace")) / _BYTES_PER_TOKEN for each in history)
+        texts = [each.content for each in history]
+        texts += [call.name + call.arguments for each in history for call in each.calls]
+        tokens = sum(4 + len(text.encode(errors="replace")) / _BYTES_PER_TOKEN for text in texts)
         return tokens / self.arguments.context
 
     def prepare(self, prompt: Prompt) -> Iterable[None]:
@@ -114,9 +131,9 @@ class OpenAILLMHandler:
             asyncio.run_coroutine_threadsafe(self._connect(), self._loop)
         return ()
 
-    def reply(self, prompt: Prompt) -> Generator[str | ToolCall | Usage, None, None]:
-        pieces: queue.SimpleQueue[str | None] = queue.SimpleQueue()
-        stream = self._stream(self._body(prompt.messages, prompt.max_tokens), pieces.put)
+    def reply(self, prompt: Prompt) -> Generator[Piece, None, None]:
+        pieces: queue.SimpleQueue[Piece | None] = queue.SimpleQueue()
+        stream = self._stream(prompt, pieces.put)
         request = asyncio.run_coroutine_threadsafe(stream, self._loop)
         request.add_done_callback(lambda _: pieces.put(None))
         try:
@@ -132,29 +149,26 @@ class OpenAILLMHandler:
             if request.cancel():
                 self._connected_until = 0
 
-    def _body(self, messages: Sequence[Message], max_tokens: int | None) -> dict[str, Any]:
-        # Many servers would read a control token's name in a message as the token.
-        turns = [
-            {"role": each.role, "content": _CONTROL_TOKEN.sub(r"\g<0> ", each.content)} for each in messages
-        ]
-        body = {
+    def _body(self, prompt: Prompt) -> Json:
+        if self._missing_tools:
+            self._missing_tools.report(prompt)
+            prompt = without_tools(prompt)
+        limit = "max_completion_tokens" if self._is_openai else "max_tokens"
+        body = request_body(prompt) | {
             "model": self.arguments.model,
-            "messages": turns,
-            "stream": True,
             "temperature": self.arguments.temperature,
-            "max_completion_tokens" if self._is_openai else "max_tokens": max_tokens
-            or self.arguments.max_tokens,
+            limit: prompt.max_tokens or self.arguments.max_tokens,
         }
         return {name: value for name, value in body.items() if value is not None}
 
-    async def _stream(self, body: dict[str, Any], emit: Callable[[str], None]) -> None:
+    async def _stream(self, prompt: Prompt, emit: Callable[[Piece], None]) -> None:
         import httpx2
 
         try:
             async with asyncio.timeout(self.arguments.timeout) as deadline:
-                response = await self._post(body)
+                response = await self._post(prompt)
                 try:
-                    async for piece in self._pieces(response):
+                    async for piece in self._pieces(response, Completion(prompt)):
                         deadline.reschedule(self._loop.time() + self.arguments.timeout)
                         emit(piece)
                 finally:
@@ -166,9 +180,10 @@ class OpenAILLMHandler:
         except (httpx2.HTTPError, ValueError, AttributeError, TypeError) as error:
             raise self._failure(f"sent a broken reply: {error}") from None
 
-    async def _post(self, body: dict[str, Any]) -> "httpx2.Response":
-        for dialect in range(self._dialect, len(_NO_THINKING)):
-            content = json.dumps(body | _NO_THINKING[dialect])
+    async def _post(self, prompt: Prompt) -> "httpx2.Response":
+        body = self._body(prompt)
+        for dialect in range(self._dialect, len(_DIALECTS)):
+            content = json.dumps(body | _DIALECTS[dialect])
             headers = {"Content-Type": "application/json"}
             request = self._client.build_request("POST", "chat/completions", content=content, headers=headers)
             response = await self._client.send(request, stream=True)
@@ -176,32 +191,35 @@ class OpenAILLMHandler:
                 self._dialect = dialect
                 return response
             await response.aread()
+            if "tools" in body and _NO_TOOLS.search(response.text):
+                reason = self._failure(f"cannot call tools: {response.text}")
+                self._missing_tools = self._missing_tools or MissingTools(str(reason))
+                return await self._post(prompt)
             if response.status_code not in (400, 422):
                 break
         if response.status_code == 401:  # its text may quote part of the key
             raise self._failure(f"wants a valid key in {self._variable}")
         raise self._failure(f"answered {response.status_code}: {response.text}")
 
-    async def _pieces(self, response: "httpx2.Response") -> AsyncIterator[str]:
-        """Only `content` is the reply: reasoning comes in other fields."""
+    async def _pieces(self, response: "httpx2.Response", completion: Completion) -> AsyncIterator[Piece]:
         import httpx2
 
-        finished = False
         async for event in (events := aiter(httpx2.EventSource(response))):
             if event.data == "[DONE]":
+                completion.finished = True
                 with suppress(TimeoutError, httpx2.HTTPError):  # reading to the end keeps the connection
                     await asyncio.wait_for(anext(events, None), _STEP_S)
-                return
+                break
             if event.data:
                 chunk = json.loads(event.data)
                 if chunk.get("error"):
                     raise self._failure(f"failed: {chunk['error']}")
-                for choice in chunk.get("choices") or []:
-                    finished |= bool(choice.get("finish_reason"))
-                    if isinstance(piece := (choice.get("delta") or {}).get("content"), str) and piece:
-                        yield piece
-        if not finished:
+                for piece in completion.read(chunk):
+                    yield piece
+        if not completion.finished:
             raise self._failure("stopped in the middle of its reply")
+        for piece in completion.end():
+            yield piece
 
     async def _connect(self) -> None:
         import httpx2

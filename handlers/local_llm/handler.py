@@ -1,21 +1,17 @@
-"""The local LLM handler: a cache for each conversation, reused as far as the prompt is unchanged."""
+"""The local LLM handler: which checkpoint runs, and on which runtime."""
 
 import json
-from collections.abc import Generator, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
-import numpy as np
 from pydantic import Field
 
 from s2s import hub, machine
-from s2s.contracts import Arguments, Chat, Message, Prompt, S2SError, ToolCall, Usage
+from s2s.contracts import Arguments, Chat, Message, Prompt
 
+from ..chat_format import MissingTools
 from . import onnx_model
-from .model import Logits, Model
-
-if TYPE_CHECKING:
-    from .prompt import Prompter
+from .model import Model
 
 _DEFAULT_MODELS = {
     "cpu": "HuggingFaceTB/SmolLM2-360M-Instruct",
@@ -24,7 +20,7 @@ _DEFAULT_MODELS = {
 }
 _FILES = ["config.json", "tokenizer.json", "tokenizer_config.json", "model*.safetensors"]
 _OTHER_FILES = ["generation_config.json", "*.jinja", "model.safetensors.index.json"]
-_LEAST_CHANCE = 0.1  # of the best token's; a small model's long tail is nonsense
+_TEMPLATES_FOR_TOOLS = {"SmolLM2-1.7B-Instruct": Path(__file__).with_name("smollm2_tools.jinja")}
 
 
 class LocalLLMArguments(Arguments):
@@ -41,10 +37,13 @@ class LocalLLMArguments(Arguments):
 class LocalLLMHandler:
     Arguments = LocalLLMArguments
     remote = False
-    calls_tools = False
 
     def __init__(self, arguments: LocalLLMArguments | None = None) -> None:
         self.arguments = arguments or LocalLLMArguments()
+
+    @property
+    def calls_tools(self) -> bool:
+        return self._prompter.call_format is not None
 
     def download(self) -> None:
         self._files()
@@ -55,8 +54,9 @@ class LocalLLMHandler:
         checkpoint, graph, context = self._files()
         self._room = context - min(self.arguments.max_tokens, context // 4)
         self._context = context
+        self._missing_tools = MissingTools(f"The LLM {self._name} cannot call tools.")
         with hub.loading(self._name):
-            self._prompter = Prompter(checkpoint)
+            self._prompter = Prompter(checkpoint, _TEMPLATES_FOR_TOOLS.get(Path(self._name).name))
             if graph:
                 self._model: Model = onnx_model.OnnxModel(graph, context)
             else:
@@ -70,10 +70,12 @@ class LocalLLMHandler:
         pass
 
     def chat(self) -> Chat:
-        return _Chat(self._model, self._prompter, self.arguments, self._context)
+        from .chat import LocalChat
+
+        return LocalChat(self._model, self._prompter, self.arguments, self._context, self._missing_tools)
 
     def fullness(self, prompt: Prompt) -> float:
-        return len(self._prompter.opening(prompt.messages)) / self._room
+        return len(self._prompter.opening(prompt)) / self._room
 
     @property
     def _device(self) -> machine.Device:
@@ -91,59 +93,3 @@ class LocalLLMHandler:
         context = min(self.arguments.context, config.get("max_position_embeddings") or self.arguments.context)
         quick = self._device == "cpu" and onnx_model.supports(config, context)
         return checkpoint, onnx_model.converted(checkpoint) if quick else None, context
-
-
-class _Chat:
-    def __init__(
-        self, model: Model, prompter: "Prompter", arguments: LocalLLMArguments, context: int
-    ) -> None:
-        self._cache = model.cache()
-        self._cached: list[int] = []
-        self._stride = model.stride
-        self._prompter = prompter
-        self._arguments = arguments
-        self._context = context
-        self._random = np.random.default_rng()
-
-    def prepare(self, prompt: Prompt) -> Iterable[None]:
-        tokens = self._prompter.opening(prompt.messages)[: self._context]
-        while _shared_length(self._cached, tokens) < len(tokens):
-            self._advance(tokens)
-            yield
-
-    def reply(self, prompt: Prompt) -> Generator[str | ToolCall | Usage, None, None]:
-        from tokenizers.decoders import DecodeStream
-
-        tokens = self._prompter.whole(prompt.messages)
-        if len(tokens) >= self._context:
-            raise S2SError(f"The prompt has {len(tokens)} tokens, and llm.context allows {self._context}.")
-        text = DecodeStream(skip_special_tokens=True)
-        for _ in range(min(prompt.max_tokens or self._arguments.max_tokens, self._context - len(tokens))):
-            while (logits := self._advance(tokens)) is None:
-                yield ""
-            token = self._sample(logits)
-            if token in self._prompter.stop_tokens:
-                return
-            tokens.append(token)
-            yield text.step(self._prompter.tokenizer, token) or ""
-
-    def _advance(self, tokens: list[int]) -> Logits | None:
-        """Bring the cache one step nearer to these tokens, whatever it held. Once there, score the next."""
-        kept = self._cache.rewind(min(_shared_length(self._cached, tokens), len(tokens) - 1))
-        del self._cached[kept:]
-        new = tokens[kept : kept + self._stride]
-        logits: Logits = self._cache.read(new)[-1]
-        self._cached += new
-        return logits if len(self._cached) == len(tokens) else None
-
-    def _sample(self, logits: Logits) -> int:
-        if not self._arguments.temperature:
-            return int(logits.argmax())
-        scores = (logits - logits.max()) / self._arguments.temperature
-        likely = np.flatnonzero(scores >= np.log(_LEAST_CHANCE))
-        return int(likely[np.argmax(scores[likely] + self._random.gumbel(size=len(likely)))])
-
-
-def _shared_length(first: list[int], second: list[int]) -> int:
-    pairs = enumerate(zip(first, second, strict=False))
-    return next((index for index, (a, b) in pairs if a != b), min(len(first), len(second)))

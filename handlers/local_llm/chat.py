@@ -1,0 +1,113 @@
+"""One conversation with the local model: a cache, reused as far as the prompt is unchanged."""
+
+from collections.abc import Generator, Iterable, Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+from tokenizers.decoders import DecodeStream
+
+from s2s.contracts import Prompt, S2SError, ToolCall, Usage
+
+from ..chat_format import MissingTools, offered
+from .calls import BrokenCall, CallReader
+from .model import Logits, Model
+from .prompt import Prompter, shared_length
+
+if TYPE_CHECKING:
+    from .handler import LocalLLMArguments
+
+_LEAST_CHANCE = 0.1  # of the best token's; a small model's long tail is nonsense
+
+
+class LocalChat:
+    def __init__(
+        self,
+        model: Model,
+        prompter: Prompter,
+        arguments: "LocalLLMArguments",
+        context: int,
+        missing_tools: MissingTools,
+    ) -> None:
+        self._cache = model.cache()
+        self._cached: list[int] = []
+        self._stride = model.stride
+        self._prompter = prompter
+        self._arguments = arguments
+        self._context = context
+        self._missing_tools = missing_tools
+        self._random = np.random.default_rng()
+
+    def prepare(self, prompt: Prompt) -> Iterable[None]:
+        tokens = self._prompter.opening(prompt)[: self._context]
+        while shared_length(self._cached, tokens) < len(tokens):
+            self._advance(tokens)
+            yield
+
+    def reply(self, prompt: Prompt) -> Generator[str | ToolCall | Usage, None, None]:
+        call_format = self._prompter.call_format
+        if not call_format:
+            self._missing_tools.report(prompt)
+        # Calls in the history make a model write more of them, even when it is shown no tools.
+        elif prompt.tools or any(message.calls for message in prompt.messages):
+            tools = offered(prompt)
+            for piece in self._with_calls(prompt, CallReader(call_format.field, tools)):
+                if tools or not isinstance(piece, ToolCall):
+                    yield piece
+                if isinstance(piece, ToolCall) and not prompt.parallel_calls:
+                    break
+            return
+        yield from self._generate(prompt, markers=False)
+
+    def _with_calls(self, prompt: Prompt, reader: CallReader) -> Iterator[str | ToolCall | Usage]:
+        reader.push(self._prompter.forced(prompt))
+        usage = Usage()
+        for piece in self._generate(prompt, markers=True):
+            if isinstance(piece, Usage):
+                yield (usage := piece)
+            else:
+                yield from reader.push(piece) or [""]
+        try:
+            yield from reader.flush()
+        except BrokenCall:
+            if not usage.cut_short:
+                raise
+
+    def _generate(self, prompt: Prompt, markers: bool) -> Iterator[str | Usage]:
+        """`markers` keeps the control tokens that calls are written with."""
+        prompter, tokens = self._prompter, self._prompter.whole(prompt)
+        if len(tokens) >= self._context:
+            raise S2SError(f"The prompt has {len(tokens)} tokens, and llm.context allows {self._context}.")
+        yield (usage := Usage(input=len(tokens), cached=self._rewind(tokens)))
+        text = DecodeStream(skip_special_tokens=not markers)
+        for _ in range(min(prompt.max_tokens or self._arguments.max_tokens, self._context - len(tokens))):
+            while (logits := self._advance(tokens)) is None:
+                yield ""
+            token = self._sample(logits)
+            if token in prompter.stop_tokens:
+                return
+            tokens.append(token)
+            yield (usage := replace(usage, output=usage.output + 1))
+            if token not in prompter.silent_tokens:
+                yield text.step(prompter.tokenizer, token) or ""
+        yield replace(usage, cut_short=True)
+
+    def _rewind(self, tokens: list[int]) -> int:
+        kept = self._cache.rewind(min(shared_length(self._cached, tokens), len(tokens) - 1))
+        del self._cached[kept:]
+        return kept
+
+    def _advance(self, tokens: list[int]) -> Logits | None:
+        """Bring the cache one step nearer to these tokens, whatever it held. Once there, score the next."""
+        kept = self._rewind(tokens)
+        new = tokens[kept : kept + self._stride]
+        logits: Logits = self._cache.read(new)[-1]
+        self._cached += new
+        return logits if len(self._cached) == len(tokens) else None
+
+    def _sample(self, logits: Logits) -> int:
+        if not self._arguments.temperature:
+            return int(logits.argmax())
+        scores = (logits - logits.max()) / self._arguments.temperature
+        likely = np.flatnonzero(scores >= np.log(_LEAST_CHANCE))
+        return int(likely[np.argmax(scores[likely] + self._random.gumbel(size=len(likely)))])

@@ -1,22 +1,32 @@
 """Conversation items as clients see them."""
 
 from s2s.contracts import Message
+from s2s.dialogue.events import ItemStatus
 from s2s.realtime.wire import Json, server_event
 
 
-def message_item(item_id: str, role: str, content: list[Json], status: str = "completed") -> Json:
-    kind = {"object": "realtime.item", "type": "message"}
-    return {"id": item_id, **kind, "role": role, "status": status, "content": content}
+def item(item_id: str, message: Message, spoken: bool = False, status: ItemStatus = "completed") -> Json:
+    head = {"id": item_id, "object": "realtime.item", "status": status}
+    if message.calls:
+        [call] = message.calls
+        return head | {
+            "type": "function_call",
+            "name": call.name,
+            "call_id": call.id,
+            "arguments": call.arguments,
+        }
+    if message.role == "tool":
+        return head | {"type": "function_call_output", "call_id": message.call_id, "output": message.content}
+    return head | {"type": "message", "role": message.role, "content": [_part(message, spoken)]}
 
 
-def typed_item(item_id: str, message: Message) -> Json:
-    kind = "output_text" if message.role == "assistant" else "input_text"
-    return message_item(item_id, message.role, [{"type": kind, "text": message.content}])
-
-
-def spoken_item(item_id: str) -> Json:
+def _part(message: Message, spoken: bool) -> Json:
+    side = "output" if message.role == "assistant" else "input"
+    if not spoken:
+        return {"type": f"{side}_text", "text": message.content}
     # The JS agents SDK needs the `transcript` key, even while it is null.
-    return message_item(item_id, "user", [{"type": "input_audio", "transcript": None}])
+    unknown = side == "input" and not message.content
+    return {"type": f"{side}_audio", "transcript": None if unknown else message.content}
 
 
 def item_event(stage: str, item: Json, previous_id: str | None) -> Json:

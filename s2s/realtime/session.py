@@ -1,81 +1,72 @@
 """The `session` object: how updates merge into it, and what it means for the dialogue."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field
 
 from s2s.dialogue.settings import Options
-from s2s.realtime.wire import (
-    WIRE_RATE,
-    Ignored,
-    Json,
-    Modalities,
-    ProtocolError,
-    Shape,
-    TokenLimit,
-    ToolChoice,
-    Tools,
-    checked,
-    lacking,
-    max_tokens,
-)
+from s2s.realtime.audio import PCM, AudioFormat
+from s2s.realtime.detection import SemanticVad, ServerVad, TurnDetection
+from s2s.realtime.replying import Replying
+from s2s.realtime.wire import Ignored, Json, ProtocolError, Shape, checked, lacking
 
 OPENAI_VOICES = (
     *("alloy", "ash", "ballad", "cedar", "coral", "echo", "fable"),
     *("marin", "nova", "onyx", "sage", "shimmer", "verse"),
 )
 _BETA_FIELDS = (
-    *("modalities", "voice", "turn_detection"),
+    *("modalities", "voice", "turn_detection", "temperature", "max_response_output_tokens"),
     *("input_audio_format", "output_audio_format", "input_audio_transcription"),
 )
+_GROUPS = ("audio", "input", "output")
+"""They only hold other settings, so null says nothing about them."""
+_SERVER_VAD_ONLY = ServerVad.model_fields.keys() - SemanticVad.model_fields.keys()
 
 
-class AudioFormat(Shape):
-    type: Annotated[str, lacking("formats other than audio/pcm", "audio/pcm")] = "audio/pcm"
-    rate: Literal[24_000] = WIRE_RATE
+@dataclass(frozen=True)
+class Served:
+    """What the protocol must know of the models behind it."""
+
+    instructions: str
+    voices: Sequence[str]
+    speech_rate: int
+    calls_tools: bool
 
 
 class Transcription(Shape):
     model: str = "whisper-1"
     language: str | None = Field(None, max_length=35)
-    languages: Ignored = None
+    languages: list[Annotated[str, Field(max_length=35)]] | None = None
     prompt: Ignored = None
     keywords: Ignored = None
     delay: Ignored = None
 
+    @property
+    def only_language(self) -> str | None:
+        return self.language or (self.languages[0] if self.languages and len(self.languages) == 1 else None)
 
-class TurnDetection(Shape):
-    """Either type ends turns adaptively, unless `silence_duration_ms` is given."""
 
-    type: Literal["semantic_vad", "server_vad"] = "semantic_vad"
-    create_response: bool = True
-    interrupt_response: bool = True
-    silence_duration_ms: int | None = Field(None, ge=0, le=60_000)
-    prefix_padding_ms: int | None = Field(None, ge=0, le=10_000)
-    threshold: float | None = Field(None, ge=0, le=1)
-    eagerness: Ignored = None
-    idle_timeout_ms: Annotated[None, lacking("idle timeouts")] = None
-
-    @model_validator(mode="before")
-    @classmethod
-    def _name_a_fixed_silence(cls, value: Any) -> Any:
-        fixed = isinstance(value, dict) and "silence_duration_ms" in value
-        return (
-            value | {"type": "server_vad"} if fixed and value.get("type") in (None, "semantic_vad") else value
-        )
+class NoiseReduction(Shape):
+    type: Literal["near_field", "far_field"] = "near_field"
+    strength: Ignored = None
 
 
 class AudioInput(Shape):
-    format: AudioFormat = AudioFormat()
+    format: AudioFormat = PCM
     transcription: Transcription | None = None
     turn_detection: TurnDetection | None = None
-    noise_reduction: Ignored = None
+    noise_reduction: NoiseReduction | None = None
+
+
+def _voice_name(value: Any) -> Any:
+    return value["id"] if isinstance(value, dict) and list(value) == ["id"] else value
 
 
 class AudioOutput(Shape):
-    format: AudioFormat = AudioFormat()
-    voice: str = OPENAI_VOICES[0]
+    format: AudioFormat = PCM
+    voice: Annotated[str, BeforeValidator(_voice_name)] = OPENAI_VOICES[0]
     speed: float = Field(1.0, ge=0.25, le=1.5)
 
 
@@ -84,60 +75,74 @@ class SessionAudio(Shape):
     output: AudioOutput = AudioOutput()
 
 
-class SessionConfig(Shape):
-    type: Annotated[str, lacking("transcription-only sessions", "realtime")] = "realtime"
-    instructions: str = ""
-    output_modalities: Modalities = Field(default_factory=lambda: ["audio"])
-    max_output_tokens: TokenLimit = "inf"
+class SessionConfig(Replying):
+    type: Literal["realtime", "transcription"] = "realtime"
+    model: str = "s2s"
     audio: SessionAudio = SessionAudio()
-    tools: Tools = Field(default_factory=list)
-    tool_choice: ToolChoice = "auto"
+    prompt: Annotated[None, lacking("stored prompts")] = None
     id: Ignored = None
     object: Ignored = None
-    model: Ignored = None
     expires_at: Ignored = None
     include: Ignored = None
-    parallel_tool_calls: Ignored = None
-    prompt: Annotated[None, lacking("stored prompts")] = None
     reasoning: Ignored = None
     tracing: Ignored = None
     truncation: Ignored = None
 
     @classmethod
-    def initial(cls, instructions: str, voice: str) -> "SessionConfig":
-        audio = SessionAudio(
-            input=AudioInput(turn_detection=TurnDetection()), output=AudioOutput(voice=voice)
-        )
-        return cls(instructions=instructions, audio=audio)
+    def initial(cls, served: Served, *changes: Json) -> "SessionConfig":
+        audio = SessionAudio(input=AudioInput(turn_detection=SemanticVad()))
+        config = cls(instructions=served.instructions, audio=audio)
+        for change in changes:
+            config = config.updated(change, served)
+        return config
 
-    def updated(self, changes: Json) -> "SessionConfig":
+    def updated(self, changes: Json, served: Served, where: str = "session") -> "SessionConfig":
         if beta := next((name for name in _BETA_FIELDS if name in changes), None):
-            message = f"session.{beta} belongs to the retired beta. This server speaks the GA protocol only."
-            raise ProtocolError("unknown_parameter", message, f"session.{beta}")
-        return checked(SessionConfig, _merged(self.model_dump(exclude_none=True), changes), "session")
+            message = f"{where}.{beta} belongs to the retired beta. This server speaks the GA protocol only."
+            raise ProtocolError("unknown_parameter", message, f"{where}.{beta}")
+        config = checked(SessionConfig, _merged(self.model_dump(exclude_none=True), changes), where)
+        local_voice(config.audio.output.voice, served.voices, f"{where}.audio.output.voice")
+        return config
 
-    def echo(self) -> Json:
-        """Unused keys are left out, because some clients reject null; these two say "off" with it."""
+    @property
+    def transcription(self) -> Transcription | None:
+        return self.audio.input.transcription or (Transcription() if self.type == "transcription" else None)
+
+    def echo(self, session_id: str) -> Json:
+        """Unused keys are left out, because some clients reject null; the input's say "off" with it."""
         echo = self.model_dump(exclude_none=True)
-        listening = echo["audio"]["input"]
-        listening.setdefault("transcription", None)
-        listening.setdefault("turn_detection", None)
-        return echo
-
-    def options(self, voices: Sequence[str]) -> Options:
-        heard, spoken = self.audio.input, self.audio.output
-        return Options(
-            instructions=self.instructions,
-            language=(heard.transcription and heard.transcription.language) or None,
-            voice=local_voice(spoken.voice, voices, "session.audio.output.voice"),
-            speed=spoken.speed,
-            max_tokens=max_tokens(self.max_output_tokens),
-            **_turn_options(heard.turn_detection),
+        listening = echo["audio"]["input"] = dict.fromkeys(AudioInput.model_fields) | echo["audio"]["input"]
+        if self.type == "realtime":
+            return {"id": session_id, "object": "realtime.session", **echo}
+        listening["transcription"] = listening["transcription"] or Transcription().model_dump(
+            exclude_none=True
         )
+        kind = {"object": "realtime.transcription_session", "type": self.type}
+        return {"id": session_id, **kind, "audio": {"input": listening}}
+
+    def options(self, served: Served) -> Options:
+        heard, spoken, tools = self.audio.input, self.audio.output, self.offered
+        options = Options(
+            instructions=self.instructions,
+            language=heard.transcription.only_language if heard.transcription else None,
+            noise_reduction=heard.noise_reduction.type if heard.noise_reduction else None,
+            voice=local_voice(spoken.voice, served.voices, "voice"),
+            speed=spoken.speed,
+            speak=self.output_modalities == ["audio"],
+            max_tokens=None if self.max_output_tokens == "inf" else self.max_output_tokens,
+            tools=tuple(tools),
+            tool_choice=self.choice if tools else "auto",
+            parallel_calls=self.parallel_tool_calls,
+        )
+        detection = heard.turn_detection
+        options = detection.applied(options) if detection else replace(options, turn_detection="manual")
+        if self.type == "transcription":
+            return replace(options, listen_only=True, create_reply=False, idle_timeout=None)
+        return options
 
 
 def local_voice(asked: str, voices: Sequence[str], param: str) -> str | None:
-    """The model's own name for a voice. OpenAI's names mean the default, which is `None`."""
+    """The model's own name for a voice. OpenAI's other names leave the choice open, which is `None`."""
     voice = next((name for name in voices if name.lower() == asked.lower()), None)
     if voice is None and asked.lower() not in OPENAI_VOICES:
         message = f"There is no such voice. Use one of OpenAI's names, or {', '.join(voices)}."
@@ -145,29 +150,25 @@ def local_voice(asked: str, voices: Sequence[str], param: str) -> str | None:
     return voice
 
 
-def _turn_options(detection: TurnDetection | None) -> Json:
-    if detection is None:
-        return {"turn_detection": "manual"}
-    options: Json = {
-        "threshold": detection.threshold,
-        "create_reply": detection.create_response,
-        "interrupt_reply": detection.interrupt_response,
-    }
-    if detection.prefix_padding_ms is not None:
-        options["pre_roll"] = detection.prefix_padding_ms / 1000
-    if detection.silence_duration_ms is not None:
-        options |= {"turn_detection": "silence", "silence": detection.silence_duration_ms / 1000}
-    return options
-
-
 def _merged(current: Json, changes: Json) -> Json:
     """An omitted field keeps its value, null clears it, and an object of another `type` starts afresh."""
     merged = dict(current)
     for name, value in changes.items():
+        if value is None and name in _GROUPS:
+            continue
         old = merged.pop(name, None)
         if isinstance(value, dict):
-            same = isinstance(old, dict) and value.get("type", old.get("type")) == old.get("type")
-            merged[name] = _merged(old if same else {}, value)
+            old = old if isinstance(old, dict) else {}
+            merged[name] = _merged(_kept(old, value), value)
         elif value is not None:
             merged[name] = value
     return merged
+
+
+def _kept(old: Json, new: Json) -> Json:
+    if new.get("type") is not None:
+        return old if new["type"] == old.get("type") else {}
+    if old.get("type") == "semantic_vad" and any(new.get(name) is not None for name in _SERVER_VAD_ONLY):
+        # OpenAI starts a session with server_vad, so its clients tune that without naming it.
+        return {name: value for name, value in old.items() if name not in ("type", "eagerness")}
+    return old

@@ -1,9 +1,10 @@
 """What all Realtime messages share: ids, the checking of shapes, and errors."""
 
 import secrets
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Final, TypeVar
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import PydanticCustomError
 
 Json = dict[str, Any]
@@ -48,6 +49,10 @@ def server_event(kind: str, **fields: Any) -> Json:
     return {"type": kind, "event_id": new_id("event"), **fields}
 
 
+def milliseconds(seconds: float) -> int:
+    return round(seconds * 1000)
+
+
 def checked(shape: type[S], value: Any, *where: str) -> S:
     """`where` is the value's place in its event, for the error's `param`."""
     try:
@@ -59,30 +64,40 @@ def checked(shape: type[S], value: Any, *where: str) -> S:
         raise ProtocolError(_CODES.get(problem["type"], "invalid_value"), message, param) from None
 
 
+def unsupported(feature: str) -> PydanticCustomError:
+    return PydanticCustomError("unsupported", f"this server does not support {feature}")
+
+
 def lacking(feature: str, *harmless: Any) -> BeforeValidator:
     """Marks a field of the protocol that we do not serve: only null and the harmless values pass."""
 
     def check(value: Any) -> Any:
         if value is not None and value not in harmless:
-            raise PydanticCustomError("unsupported", f"this server does not support {feature}")
+            raise unsupported(feature)
         return value
 
     return BeforeValidator(check)
 
 
-def _token_limit(value: Any) -> Any:
-    if value != "inf" and not (type(value) is int and 1 <= value <= 4096):
-        raise ValueError('give a whole number from 1 to 4096, or "inf"')
-    return value
+def one_of(shapes: Mapping[str, type[Shape] | str]) -> Callable[[Any], Shape]:
+    """Checks an object as the shape that its `type` names; text in its place names a feature that we lack.
+
+    An object with no `type` has the first shape. A union would put our class names in an error's `param`.
+    """
+
+    def check(value: Any) -> Shape:
+        if not isinstance(value, dict):
+            raise ValueError("give an object")
+        shape = shapes.get(str(value.get("type", next(iter(shapes)))))
+        if shape is None:
+            served = (name for name, shape in shapes.items() if not isinstance(shape, str))
+            raise ValueError(f"give one of these types: {', '.join(served)}")
+        if isinstance(shape, str):
+            raise unsupported(shape)
+        return shape.model_validate(value)
+
+    return check
 
 
 Ignored = Annotated[Any, Field(exclude=True)]
 """Clients send it unasked and it changes nothing here, so it is accepted and not echoed."""
-TokenLimit = Annotated[Any, AfterValidator(_token_limit)]
-Modalities = Annotated[list[str], lacking("replies without audio", ["audio"])]
-Tools = Annotated[list[Any] | None, lacking("tools", [])]
-ToolChoice = Annotated[str | None, lacking("tools", "auto", "none")]
-
-
-def max_tokens(limit: TokenLimit) -> int | None:
-    return limit if isinstance(limit, int) else None

@@ -7,7 +7,7 @@ import time
 
 import numpy as np
 
-from s2s.contracts import LISTENING_RATE, S2SError, SpeechChunk, SpeechEnd, Transcript
+from s2s.contracts import LISTENING_RATE, S2SError, SpeechChunk, SpeechEnd, Transcript, Usage
 from s2s.runtime.runtime import Handlers
 
 _PHRASES = [""]
@@ -61,26 +61,37 @@ class FakeSTT(Fake):
 
 
 class FakeLLM(Fake):
-    """`answer` is the reply, or a function from the messages to the reply or to its pieces."""
+    """`answer` is the reply, or a function from the messages to the reply or to its pieces.
+
+    A piece may be a `ToolCall` or a `Usage`. A reply given as text counts each word as a token.
+    """
+
+    calls_tools = True
 
     def __init__(self, answer="Here is my answer.", remote=False, room=10_000):
         self.answer, self.remote, self.room = answer, remote, room
-        self.requests, self.prepared = [], []
+        self.prompts, self.requests, self.prepared = [], [], []
 
     def chat(self):
         return self
 
-    def fullness(self, messages):
-        return sum(len(message.content) for message in messages) / self.room
+    def fullness(self, prompt):
+        return sum(len(message.content) for message in prompt.messages) / self.room
 
-    def prepare(self, messages):
-        self.prepared.append(list(messages))
+    def prepare(self, prompt):
+        self.prepared.append(list(prompt.messages))
         return ()
 
-    def reply(self, messages, max_tokens=None):
-        self.requests.append(list(messages))
-        answer = self.answer(messages) if callable(self.answer) else self.answer
-        yield from re.findall(r"\s*\S+", answer)[:max_tokens] if isinstance(answer, str) else answer
+    def reply(self, prompt):
+        self.prompts.append(prompt)
+        self.requests.append(list(prompt.messages))
+        answer = self.answer(prompt.messages) if callable(self.answer) else self.answer
+        if isinstance(answer, str):
+            words = re.findall(r"\s*\S+", answer)
+            kept = words[: prompt.max_tokens]
+            read = sum(len(message.content.split()) for message in prompt.messages)
+            answer = [*kept, Usage(read, len(kept), cut_short=len(kept) < len(words))]
+        yield from answer
 
 
 class FakeTTS(Fake):
@@ -166,7 +177,7 @@ class FakeStreamer:
     """Passes `audio` to the pipeline in real time, and keeps what it is given to play."""
 
     def __init__(self, audio):
-        self.audio, self.played, self.silenced = audio, [], 0
+        self.audio, self.played, self.silenced, self.pauses = audio, [], 0, []
         self.closed = threading.Event()
 
     def start(self, hear, ended, rate):
@@ -187,6 +198,12 @@ class FakeStreamer:
 
     def flush(self):
         pass
+
+    def pause(self):
+        self.pauses.append("pause")
+
+    def resume(self):
+        self.pauses.append("resume")
 
     def silence(self):
         self.silenced += 1

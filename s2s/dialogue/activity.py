@@ -19,6 +19,8 @@ class Activity:
     def __init__(self) -> None:
         self.sounding = 0
         """Samples of unbroken sound, up to now, that may be speech."""
+        self.unechoed = 0
+        """The same, since the last frame that may have been our own echo."""
         self.quiet = 0
         """Samples since the last speech."""
         self._peak = 0.0
@@ -27,6 +29,7 @@ class Activity:
         """Whether this frame is speech: part of a sound that has lasted `least` seconds."""
         sounds = frame.chance >= threshold * (STILL_SPEECH if self.sounding else 1)
         self.sounding = self.sounding + len(frame.samples) if sounds else 0
+        self.unechoed = self.unechoed + len(frame.samples) if sounds and not frame.echo else 0
         self.quiet += len(frame.samples)
         if self.sounding < least * LISTENING_RATE:
             return False

@@ -4,13 +4,11 @@ The words and the sound each give a doubt that the user has finished, and the do
 none waits `finished_silence`, one waits `unsure_silence`, and two wait `unfinished_silence`.
 """
 
-import tomllib
-from importlib.resources import files
-
 import numpy as np
 import regex
 
 from s2s.contracts import Transcript
+from s2s.dialogue.language import listed, split_words
 from s2s.dialogue.settings import TurnTakingArguments
 
 FINISHED, UNMARKED, UNSURE, UNFINISHED = 0.0, 0.5, 1.0, 2.0
@@ -21,12 +19,6 @@ FEWEST_TO_INVENT = 4
 DICTATED = 3
 """Digits in a row that suggest a number being read out."""
 
-_LANGUAGES = tomllib.loads(files(__package__).joinpath("languages.toml").read_text("utf-8"))
-_WORDS = {
-    language: {kind: frozenset(words.split()) for kind, words in lists.items()}
-    for language, lists in _LANGUAGES.items()
-}
-_WORD = regex.compile(r"\d+|\p{L}[\p{L}\p{M}']*")
 _TRAILS_OFF = regex.compile(r"(?:\.\.|[…,;:，、،\p{Pd}])$")
 _FULL_STOP = regex.compile(r"""\p{Sentence_Terminal}["'\p{Pe}\p{Pf}]*$""")
 
@@ -45,17 +37,16 @@ def doubt_from_sound(transcript: Transcript, finished: float) -> float:
 
 
 def doubt_from_words(transcript: Transcript) -> float:
-    text = transcript.text.strip().lower().replace("’", "'")
-    words = _WORD.findall(text)
+    text, language = transcript.text.strip(), transcript.language
+    words = split_words(text)
     if not words:
         return UNMARKED
-    known = _WORDS.get(transcript.language, {})
-    if _TRAILS_OFF.search(text) or words[-1] in known.get("dangling", ()):
+    if _TRAILS_OFF.search(text) or words[-1] in listed(language, "dangling"):
         return UNFINISHED
-    open_question = text.endswith("?") and not known.get("asking", frozenset()).isdisjoint(words)
-    if words[-1] in known.get("stranded", ()) and not open_question:
+    open_question = text.endswith("?") and not listed(language, "asking").isdisjoint(words)
+    if words[-1] in listed(language, "stranded") and not open_question:
         return UNSURE
-    if _trailing_digits(words, known.get("numbers", frozenset())) >= DICTATED:
+    if _trailing_digits(words, listed(language, "numbers")) >= DICTATED:
         return UNSURE
     return FINISHED if _FULL_STOP.search(text) else UNMARKED
 

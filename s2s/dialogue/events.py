@@ -2,18 +2,31 @@
 
 A spoken turn gives `SpeechStarted`, `SpeechStopped`, `TurnCommitted` and `Transcribed`, under one item id.
 Noise may stop after the second; a manual turn starts at the third.
-A reply gives `ReplyStarted`, then text and audio, then one `ReplyEnded`, before the next reply starts.
+Speech over a reply shows only as `ReplyPaused` until it is sure to be an interruption.
+A reply gives `ReplyStarted`; then `ReplyItemAdded`, text and audio if it has words, and `ToolCalled` for each
+call; then one `ReplyEnded`, before the next reply starts. Only asides overlap other replies.
 """
 
 from dataclasses import dataclass
 from typing import Literal
 
-from s2s.contracts import Audio, Message
+from s2s.contracts import Audio, Message, ToolCall, Usage
 from s2s.dialogue.commands import Command, CreateReply
+from s2s.dialogue.settings import Options
 
-ReplyStatus = Literal["completed", "interrupted", "cancelled", "failed"]
+ReplyStatus = Literal["completed", "cut_short", "interrupted", "cancelled", "failed"]
+ItemStatus = Literal["in_progress", "completed", "incomplete"]
 Refusal = Literal[
-    "no_audio", "reply_active", "no_reply", "unknown_reply", "unknown_item", "duplicate_item", "not_speech"
+    "no_audio",
+    "reply_active",
+    "too_many_replies",
+    "no_reply",
+    "unknown_reply",
+    "unknown_item",
+    "duplicate_item",
+    "unknown_call",
+    "duplicate_call",
+    "not_speech",
 ]
 
 
@@ -32,6 +45,23 @@ class SpeechStarted(Event):
 @dataclass(frozen=True)
 class SpeechStopped(Event):
     item_id: str
+    audio_end: float
+
+
+@dataclass(frozen=True)
+class Caption(Event):
+    """All the words so far of the turn under way, with `Options.captions`. Later ones may differ."""
+
+    item_id: str
+    text: str
+
+
+@dataclass(frozen=True)
+class TimedOut(Event):
+    """`Options.idle_timeout` has passed. The silence is committed as a turn with no words."""
+
+    item_id: str
+    audio_start: float
     audio_end: float
 
 
@@ -59,15 +89,38 @@ class MessageAdded(Event):
     item_id: str
     previous_id: str | None
     message: Message
+    spoken: bool = False
+
+
+@dataclass(frozen=True)
+class Retrieved(Event):
+    item_id: str
+    message: Message
+    spoken: bool
+    status: ItemStatus
+
+
+@dataclass(frozen=True)
+class Deleted(Event):
+    item_id: str
 
 
 @dataclass(frozen=True)
 class ReplyStarted(Event):
     reply_id: str
-    item_id: str
-    previous_id: str | None
     request: CreateReply | None
     """`None` when the session answers a turn unasked."""
+    options: Options
+    """Those that hold for this reply."""
+
+
+@dataclass(frozen=True)
+class ReplyItemAdded(Event):
+    """The reply has words, and this item holds them."""
+
+    reply_id: str
+    item_id: str
+    previous_id: str | None
 
 
 @dataclass(frozen=True)
@@ -85,11 +138,34 @@ class ReplyAudio(Event):
 
 
 @dataclass(frozen=True)
+class ToolCalled(Event):
+    """From here on the reply's audio is not paced, so that a client which waits for its end is not kept."""
+
+    reply_id: str
+    item_id: str
+    previous_id: str | None
+    call: ToolCall
+
+
+@dataclass(frozen=True)
+class ReplyPaused(Event):
+    """The user may be speaking. `ReplyResumed` or `Silenced` follows, perhaps after the reply has ended."""
+
+    reply_id: str
+
+
+@dataclass(frozen=True)
+class ReplyResumed(Event):
+    reply_id: str
+
+
+@dataclass(frozen=True)
 class ReplyEnded(Event):
     reply_id: str
     status: ReplyStatus
     text: str
     """What the history keeps."""
+    usage: Usage
     error: str | None = None
 
 
@@ -107,6 +183,11 @@ class Truncated(Event):
     item_id: str
     seconds: float
     text: str
+
+
+@dataclass(frozen=True)
+class Reached(Event):
+    mark: Command
 
 
 @dataclass(frozen=True)

@@ -2,114 +2,142 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
-from itertools import groupby, takewhile
+from itertools import takewhile
 
-import regex
-
-from s2s.contracts import Message, Role
+from s2s.contracts import Message, Prompt
+from s2s.dialogue.commands import FIRST
+from s2s.dialogue.events import Refusal
+from s2s.dialogue.item import Item
+from s2s.dialogue.prompt import compose
+from s2s.dialogue.settings import Options
 
 # Trimming changes the start of the prompt and so voids the LLM's cache: it is done rarely, and deeply.
 CROWDED = 0.75
 ROOMY = 0.4
 MAX_ITEMS = 1000
 
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-_REST_OF_WORD = regex.compile(rf"(?<=\S)[^\s{_UNSPACED}]*")
 
+class Refuse(Exception):
+    """A command cannot be obeyed. Nothing has been changed."""
 
-@dataclass
-class Item:
-    id: str
-    role: Role
-    text: str = ""
-    spoken: bool = False
-    marks: list[tuple[float, int]] = field(default_factory=list)
-    """For a spoken reply: seconds of audio sent, and the characters that they say."""
-    cut: int | None = None
-    """How much of the text was heard, if not all."""
-
-    @property
-    def kept(self) -> str:
-        return self.text[: self.cut].strip()
-
-    @property
-    def seconds(self) -> float:
-        return self.marks[-1][0] if self.marks else 0.0
-
-    def mark(self, seconds: float, characters: int) -> None:
-        if self.marks and self.marks[-1][1] == characters:
-            self.marks.pop()
-        self.marks.append((seconds, characters))
-
-    def truncate(self, seconds: float) -> None:
-        """Keep the words that had begun by this time."""
-        if seconds <= 0 or not self.marks:
-            self.cut = 0
-            return
-        _, characters = self.marks[bisect_left(self.marks, (min(seconds, self.seconds), 0))]
-        rest = _REST_OF_WORD.match(self.text, characters)
-        self.cut = rest.end() if rest else characters
+    def __init__(self, reason: Refusal) -> None:
+        self.reason = reason
 
 
 class History:
-    def __init__(self, fullness: Callable[[Sequence[Message]], float]) -> None:
+    def __init__(self, fullness: Callable[[Prompt], float]) -> None:
         self._fullness = fullness
-        self._items: dict[str, Item] = {}
+        self._items: list[Item] = []
 
-    def get(self, item_id: str) -> Item | None:
-        return self._items.get(item_id)
+    @property
+    def last(self) -> Item | None:
+        return self._items[-1] if self._items else None
 
-    def only_noise_before(self, reply: Item) -> bool:
+    @property
+    def awaits_result(self) -> bool:
+        """Whether a call since the user's last turn is unanswered."""
+        recent = list(takewhile(lambda item: item.role != "user", reversed(self._items)))
+        answered = {item.call for item in recent if item.role == "tool"}
+        return any(item.call and item.call not in answered for item in recent)
+
+    @property
+    def ends_in_noise(self) -> bool:
         """Whether the user has taken turns since the last reply, and none of them held a word."""
-        earlier = list(takewhile(lambda item: item is not reply, self._items.values()))
-        fresh = takewhile(lambda item: item.role != "assistant" or not item.kept, reversed(earlier))
-        turns = [item.text for item in fresh if item.role == "user"]
+        fresh = takewhile(lambda item: item.role != "assistant" or not item.kept, reversed(self._items))
+        turns = [item.text or item.call or item.timed_out for item in fresh if item.role in ("user", "tool")]
         return bool(turns) and not any(turns)
 
-    def append(self, item: Item) -> str | None:
-        """Returns the id of the item before it."""
-        previous = next(reversed(self._items), None)
-        self._items[item.id] = item
-        if len(self._items) > MAX_ITEMS:
-            self._items = self._without(self._oldest(MAX_ITEMS)[: MAX_ITEMS // 2])
-        return previous
+    def __contains__(self, item: Item) -> bool:
+        return item in self._items
 
-    def messages(self, instructions: str, turn: str = "") -> list[Message]:
-        """The prompt, with `turn` as the user's newest words."""
-        return _prompt(instructions, self._items.values(), turn)
+    def find(self, item_id: str) -> Item:
+        for item in reversed(self._items):
+            if item.id == item_id:
+                return item
+        raise Refuse("unknown_item")
 
-    def trim(self, instructions: str, limit: float, turn: str = "") -> None:
-        """If the exchanges fill over `limit` of the room that the instructions leave, forget old ones."""
-        fullness = self._fullness(self.messages(instructions, turn))
+    def add(self, item: Item, after: Item | None = None) -> str | None:
+        """Insert after that item if it is still here, or else last. Returns the id of the item before."""
+        return self._insert(
+            item, self._items.index(after) + 1 if after and after in self else len(self._items)
+        )
+
+    def add_message(self, message: Message, item_id: str, after: str | None) -> tuple[Item, str | None]:
+        """A client's own item, and the id of the one before it."""
+        if item_id == FIRST or any(item.id == item_id for item in self._items):
+            raise Refuse("duplicate_item")
+        item = _as_item(message, item_id, self._items)
+        if message.calls and _find_call(message.calls[0].id, self._items):
+            raise Refuse("duplicate_call")
+        if after == FIRST:
+            return item, self._insert(item, 0)
+        return item, self.add(item, None if after is None else self.find(after))
+
+    def remove(self, item: Item) -> None:
+        self._items.remove(item)
+
+    def select(self, context: Sequence[Message | str]) -> list[Item]:
+        """The items that a client names or spells out, for a prompt of its own."""
+        items: list[Item] = []
+        for part in context:
+            items.append(
+                self.find(part) if isinstance(part, str) else _as_item(part, "", self._items + items)
+            )
+        return items
+
+    def prompt(self, options: Options, turn: str = "") -> Prompt:
+        return compose(options, self._remembered(), turn)
+
+    def trim(self, options: Options, limit: float, turn: str = "") -> None:
+        """If the exchanges fill over `limit` of the room that is left for them, forget old ones."""
+        items = self._remembered()
+        fullness = self._fullness(compose(options, items, turn))
         if fullness <= limit:
             return
-        fixed = self._fullness(_prompt(instructions, (), "")) if instructions else 0
+        fixed = self._fullness(compose(options, ())) if options.instructions or options.tools else 0
         if fullness <= fixed + limit * (1 - fixed):
             return
-        questions = [index for index, item in enumerate(self._items.values()) if item.role == "user"]
-        old = self._oldest(len(self._items) if turn else max(questions, default=0))
-        exchanges = [index for index, item in enumerate(old) if item.role != "assistant"]
+        questions = [index for index, item in enumerate(items) if item.role == "user"]
+        old = _expendable_first(items if turn else items[: max(questions, default=0)])
+        exchanges = [index for index, item in enumerate(old) if item.role in ("user", "system")]
 
         def roomy(start: int) -> bool:
-            rest = _prompt(instructions, self._without(old[:start]).values(), turn)
+            rest = compose(options, _without(items, old[:start]), turn)
             return self._fullness(rest) <= fixed + ROOMY * (1 - fixed)
 
-        start = [*exchanges, len(old)][bisect_left(exchanges, True, key=roomy)]
-        self._items = self._without(old[:start])
+        for item in old[: [*exchanges, len(old)][bisect_left(exchanges, True, key=roomy)]]:
+            item.forgotten = True
 
-    def _oldest(self, count: int) -> list[Item]:
-        """In the order in which to forget them: a client's system messages go last."""
-        return sorted(list(self._items.values())[:count], key=lambda item: item.role == "system")
+    def _remembered(self) -> list[Item]:
+        return [item for item in self._items if not item.forgotten]
 
-    def _without(self, items: list[Item]) -> dict[str, Item]:
-        gone = {item.id for item in items}
-        return {item.id: item for item in self._items.values() if item.id not in gone}
+    def _insert(self, item: Item, index: int) -> str | None:
+        previous = self._items[index - 1].id if index else None
+        self._items.insert(index, item)
+        if len(self._items) > MAX_ITEMS:
+            others = _expendable_first(_without(self._items, [item]))
+            self._items = _without(self._items, others[: MAX_ITEMS // 2])
+        return previous
 
 
-def _prompt(instructions: str, items: Iterable[Item], turn: str) -> list[Message]:
-    """Neighbours of one role are joined, because chat templates want roles to alternate."""
-    said = (Message(item.role, item.kept) for item in items)
-    parts = (part for part in (Message("system", instructions), *said, Message("user", turn)) if part.content)
-    runs = groupby(parts, key=lambda part: part.role)
-    return [Message(role, " ".join(part.content for part in run)) for role, run in runs]
+def _as_item(message: Message, item_id: str, earlier: Sequence[Item]) -> Item:
+    if message.role != "tool":
+        return Item(item_id, message.role, message.content, call=next(iter(message.calls), None))
+    if not (asking := _find_call(message.call_id, earlier)):
+        raise Refuse("unknown_call")
+    return Item(item_id, "tool", message.content, call=asking.call, reply_id=asking.reply_id)
+
+
+def _find_call(call_id: str | None, items: Sequence[Item]) -> Item | None:
+    calls = (item for item in reversed(items) if item.role == "assistant")
+    return next((item for item in calls if item.call and item.call.id == call_id), None)
+
+
+def _expendable_first(items: Iterable[Item]) -> list[Item]:
+    """The oldest first, but a client's system messages last."""
+    return sorted(items, key=lambda item: item.role == "system")
+
+
+def _without(items: Iterable[Item], unwanted: Iterable[Item]) -> list[Item]:
+    gone = set(unwanted)
+    return [item for item in items if item not in gone]

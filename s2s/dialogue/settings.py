@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from s2s.contracts import Arguments, Message
+from s2s.contracts import Arguments, Prompt, Tool, ToolChoice
 
 
 class TurnTakingArguments(Arguments):
@@ -14,8 +14,12 @@ class TurnTakingArguments(Arguments):
         0.5, gt=0, lt=1, description="The chance of speech at which a sound counts as speech."
     )
     pre_roll: float = Field(0.4, ge=0, le=5, description="Seconds of audio kept from before speech starts.")
-    min_speech: float = Field(0.06, gt=0, le=2, description="Seconds of speech that start a turn.")
-    min_interruption: float = Field(0.16, gt=0, le=2, description="Seconds of speech that stop a reply.")
+    min_speech: float = Field(
+        0.06, gt=0, le=2, description="Seconds of speech that start a turn or pause a reply."
+    )
+    resume_silence: float = Field(
+        0.4, ge=0, le=5, description="Seconds of silence after a cough or a nod before a reply goes on."
+    )
     finished_silence: float = Field(
         0.38, ge=0, le=10, description="Seconds of silence that end a finished sentence."
     )
@@ -24,6 +28,9 @@ class TurnTakingArguments(Arguments):
     )
     unfinished_silence: float = Field(
         1.8, ge=0, le=10, description="Seconds of silence that end an unfinished sentence."
+    )
+    tool_silence: float = Field(
+        0.8, ge=0, le=10, description="Seconds of silence before a tool call is released."
     )
     max_turn: float = Field(
         120, ge=5, le=600, description="Seconds after which a turn ends even without a pause."
@@ -46,9 +53,12 @@ class ConversationArguments(Arguments):
         "so answer in one or two short sentences of plain text.",
         description="The system prompt.",
     )
+    voices: dict[str, str] = Field(
+        {}, description='The voice that answers each language, such as { en = "ryan", ko = "sohee" }.'
+    )
     reply_timeout: float = Field(15, gt=0, description="Seconds without progress after which a reply fails.")
     playback_lead: float = Field(
-        0.2, ge=0.05, description="Seconds by which speech is sent ahead of its playback."
+        0.15, ge=0.05, description="Seconds by which speech is sent ahead of its playback."
     )
 
 
@@ -61,16 +71,32 @@ class Options:
     """The language that the user speaks."""
     voice: str | None = None
     speed: float = 1.0
+    speak: bool = True
+    """Otherwise replies are text alone."""
     max_tokens: int | None = None
+    tools: Sequence[Tool] = ()
+    tool_choice: ToolChoice = "auto"
+    parallel_calls: bool = True
     turn_detection: Literal["adaptive", "silence", "manual"] = "adaptive"
+    patience: float = 1.0
+    """Scales the silences that end a turn when `turn_detection` is "adaptive"."""
     silence: float = 0.5
     """Seconds of silence that end a turn when `turn_detection` is "silence"."""
     threshold: float | None = None
     pre_roll: float | None = None
+    noise_reduction: Literal["near_field", "far_field"] | None = None
+    idle_timeout: float | None = None
+    """Seconds of silence on both sides that count as a turn."""
+    captions: bool = False
+    """Report the user's words while they are being said."""
+    listen_only: bool = False
+    """No reply will be asked for, so the LLM need not get ready."""
     create_reply: bool = True
     """Answer each detected turn without being asked."""
     interrupt_reply: bool = True
     """Stop the reply when the user speaks."""
+    client_pauses: bool = False
+    """The client's speaker obeys `ReplyPaused`. Otherwise the audio fades out, and what was sent plays on."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +109,7 @@ class Rules:
     sample_rate: int
     remote_llm: bool
     judges_sound: bool
-    fullness: Callable[[Sequence[Message]], float]
+    fullness: Callable[[Prompt], float]
 
     @property
     def reads_ahead(self) -> bool:

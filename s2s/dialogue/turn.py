@@ -29,6 +29,8 @@ BETWEEN_WORDS = _frames(0.1)
 LONGEST_SEGMENT = _frames(20)
 CUT_SEARCH = _frames(3)
 GLANCE_EVERY = _frames(1)
+GLANCE_OVER_REPLY = _frames(0.6)
+NO_WORDS = Transcript("", "")
 
 
 @dataclass
@@ -53,8 +55,13 @@ class Turn:
     seconds: float = 0.0
     sound: float = 1.0
     """The turn model's chance that this pause is the end: none until it answers, and full without one."""
-    draft: str = ""
+    announced: bool = False
+    """The client has been told of it. Until then, speech over a reply may come to nothing."""
+    longest_voice: float = 0.0
+    """Seconds in its longest run of speech that cannot have been our own echo."""
+    draft: Transcript = NO_WORDS
     """The newest words known, while the user goes on."""
+    caption: str = ""
     guesses: int = 0
     _sealed: list[Reading] = field(default_factory=list)
     _final: Reading | None = None
@@ -63,6 +70,10 @@ class Turn:
 
     def __post_init__(self) -> None:
         self.seconds = sum(len(frame.samples) for frame in self.frames) / LISTENING_RATE
+
+    @property
+    def surely_user(self) -> bool:
+        return self.longest_voice > 0
 
     @property
     def paused(self) -> bool:
@@ -89,8 +100,11 @@ class Turn:
     def glance(self, now: float) -> None:
         """Transcribe what there is so far, now and then."""
         last = self._glance
-        if len(self.frames) - (last.frames if last else 0) >= GLANCE_EVERY and (not last or last.transcript):
-            self._glance = self._read(len(self.frames), Urgency.GUESS, now)
+        due = last.frames + (GLANCE_EVERY if self.announced else GLANCE_OVER_REPLY) if last else GLANCE_EVERY
+        if len(self.frames) >= due and (not last or last.transcript):
+            self._glance = self._read(
+                len(self.frames), Urgency.GUESS if self.announced else Urgency.AHEAD, now
+            )
 
     def pause(self, now: float) -> None:
         if not self.paused:
@@ -127,9 +141,9 @@ class Turn:
             return
         if isinstance(outcome, Exception) and reading is not self._glance:
             self.prompting.error = describe(outcome)
-        reading.transcript = outcome if isinstance(outcome, Transcript) else Transcript("", "")
+        reading.transcript = outcome if isinstance(outcome, Transcript) else NO_WORDS
         reading.span.answered = now
-        self.draft = self._join(self._final or self._glance)
+        self.draft = Transcript(self._join(self._final or self._glance), reading.transcript.language)
 
     def _readings(self) -> list[Reading]:
         return [reading for reading in (*self._sealed, self._glance, self._final) if reading]

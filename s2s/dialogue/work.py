@@ -8,7 +8,17 @@ from dataclasses import dataclass
 from enum import IntEnum
 from itertools import count
 
-from s2s.contracts import Audio, Message, S2SError, SpeechChunk, SpeechEnd, SpeechRequest, Transcript
+from s2s.contracts import (
+    Audio,
+    Prompt,
+    S2SError,
+    SpeechChunk,
+    SpeechEnd,
+    SpeechRequest,
+    ToolCall,
+    Transcript,
+    Usage,
+)
 from s2s.dialogue.events import Event
 
 
@@ -45,16 +55,18 @@ class Judge(Work):
 class Prepare(Work):
     """Let the LLM read ahead."""
 
-    messages: list[Message]
+    prompt: Prompt
 
 
 @dataclass(frozen=True)
 class Answer(Work):
-    """Start the LLM and open an utterance. A held request is a guess."""
+    """Start the LLM and open an utterance, unless the reply is text alone."""
 
-    messages: list[Message]
-    max_tokens: int | None
-    speech: SpeechRequest
+    prompt: Prompt
+    speech: SpeechRequest | None
+    urgency: Urgency
+    apart: bool
+    """It runs beside the session's other replies, so it cannot share their cache."""
 
 
 @dataclass(frozen=True)
@@ -91,6 +103,8 @@ class Frame:
     """That they are speech."""
     at: float
     """When they arrived."""
+    echo: bool = False
+    """They may hold nothing but what the speaker has just played."""
 
 
 @dataclass(frozen=True)
@@ -103,7 +117,9 @@ class Generated:
     """The LLM's reply is whole."""
 
 
-Outcome = Began | Transcript | float | str | Generated | SpeechChunk | SpeechEnd | Exception
+Outcome = (
+    Began | Transcript | float | str | ToolCall | Usage | Generated | SpeechChunk | SpeechEnd | Exception
+)
 """A float is the turn model's chance, and a string is the LLM's next piece."""
 
 

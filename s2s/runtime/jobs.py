@@ -1,15 +1,10 @@
 """One session's jobs on the shared models."""
 
 import logging
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator
 from contextlib import closing
 
-from s2s.contracts import (
-    Message,
-    S2SError,
-    SpeechEnd,
-    Utterance,
-)
+from s2s.contracts import Prompt, S2SError, SpeechEnd, Utterance
 from s2s.dialogue.work import (
     Answer,
     Began,
@@ -62,8 +57,8 @@ class Jobs:
                 self._listen(number, urgency, lambda: handlers.stt.transcribe(audio, language, usual))
             case Judge(_, audio) if turn := handlers.turn:
                 self._listen(number, Urgency.AWAITED, lambda: turn.finished(audio))
-            case Prepare(_, messages):
-                self._submit(self._llm, number, Urgency.GUESS, self._preparing(messages))
+            case Prepare(_, prompt):
+                self._submit(self._llm, number, Urgency.GUESS, self._preparing(prompt))
             case Answer():
                 self._answer(work)
             case Write(_, text) if utterance:
@@ -92,8 +87,8 @@ class Jobs:
         self._listening.add(number)
         self._submit(self._stt, number, urgency, _once(call))
 
-    def _preparing(self, messages: Sequence[Message]) -> Outcomes:
-        yield from self._chat.prepare(messages)
+    def _preparing(self, prompt: Prompt) -> Outcomes:
+        yield from self._chat.prepare(prompt)
 
     def _answer(self, work: Answer) -> None:
         def tell(outcome: Outcome) -> None:
@@ -102,19 +97,19 @@ class Jobs:
             self._report(Result(work.job, outcome))
 
         def pieces() -> Outcomes:
-            with closing(self._chat.reply(work.messages, work.max_tokens)) as reply:
+            chat = self._handlers.llm.chat() if work.apart else self._chat
+            with closing(chat.reply(work.prompt)) as reply:
                 for piece in reply:
                     yield piece or None
             yield Generated()
 
         try:
-            self._utterances[work.job] = self._handlers.tts.speak(work.speech, tell)
+            if work.speech:
+                self._utterances[work.job] = self._handlers.tts.speak(work.speech, tell)
         except Exception as error:
             tell(SpeechEnd(error))
         else:
-            self._submit(
-                self._llm, work.job, Urgency.GUESS if work.speech.held else Urgency.AWAITED, pieces()
-            )
+            self._submit(self._llm, work.job, work.urgency, pieces())
 
     def _submit(self, worker: Worker, number: int, urgency: Urgency, outcomes: Outcomes) -> None:
         def tell(outcome: Outcome) -> None:

@@ -7,10 +7,11 @@ from itertools import count
 
 import numpy as np
 
-from s2s.contracts import LISTENING_RATE, VAD_FRAME, SpeechChunk, SpeechEnd
+from s2s.contracts import LISTENING_RATE, VAD_FRAME, Message, SpeechChunk, SpeechEnd
 from s2s.dialogue import work
+from s2s.dialogue.commands import AddMessage, CreateReply
 from s2s.dialogue.dialogue import Dialogue
-from s2s.dialogue.events import ReplyAudio
+from s2s.dialogue.events import ReplyAudio, ReplyEnded
 from s2s.dialogue.settings import ConversationArguments, Options, Rules, SpeculativeTurns, TurnTakingArguments
 from tests.fakes import FakeLLM, FakeSTT, FakeUtterance, FakeVAD, silence, speech
 
@@ -18,6 +19,8 @@ FRAME = VAD_FRAME / LISTENING_RATE
 RATE = 1000
 WORD = 0.3
 CHUNKS_PER_WORD = 10
+COUNT = "one two three four five. six seven eight nine ten. eleven twelve thirteen fourteen fifteen."
+ASK = (AddMessage(Message("user", "Count.")), CreateReply())
 
 
 class Simulation:
@@ -49,10 +52,10 @@ class Simulation:
     def pause(self, seconds):
         return self.feed(silence(seconds))
 
-    def feed(self, audio):
+    def feed(self, audio, echo=False):
         for frame in np.pad(audio, (0, -len(audio) % VAD_FRAME)).reshape(-1, VAD_FRAME):
             self._pass(FRAME)
-            self.send(work.Frame(frame, self._detect(frame), self.now))
+            self.send(work.Frame(frame, self._detect(frame), self.now, echo))
         return self
 
     def wait(self, seconds):
@@ -84,6 +87,10 @@ class Simulation:
         return [at for at, effect in self.log if isinstance(effect, kind)]
 
     @property
+    def statuses(self):
+        return [reply.status for reply in self.all(ReplyEnded)]
+
+    @property
     def prompt(self):
         """The newest request to the LLM, without the instructions."""
         return [message.content for message in self.llm.requests[-1] if message.role != "system"]
@@ -109,20 +116,20 @@ class Simulation:
                 self._later(self.stt_delay, job, _attempt(self.stt.transcribe, audio, language, usual))
             case work.Judge(job):
                 self._later(self.stt_delay + 0.03, job, self.sound)
-            case work.Answer(job, messages, max_tokens, request):
-                self._answer(job, messages, max_tokens, request)
+            case work.Answer(job, prompt, request):
+                self._answer(job, prompt, request)
             case work.Write(job, text):
                 self._utterances[job].write(text)
             case work.Finish(job):
                 self._utterances[job].finish()
 
-    def _answer(self, job, messages, max_tokens, request):
+    def _answer(self, job, prompt, request):
         self._later(0, job, work.Began())
-        for index, piece in enumerate([*self.llm.reply(messages, max_tokens), work.Generated()]):
+        for index, piece in enumerate([*self.llm.reply(prompt), work.Generated()]):
             if piece is None:  # the model stalls for good
                 break
             self._later(self.llm_delay + index * self.token_delay, job, piece)
-            if not isinstance(piece, str):
+            if isinstance(piece, Exception):
                 break
 
         def synthesise(word):
@@ -141,8 +148,27 @@ class Simulation:
         utterance = self._utterances[job] = FakeUtterance(request, synthesise, word)
 
 
+def counting(answer=COUNT, **settings):
+    """A call whose reply has just begun to sound, and the moment when it did."""
+    call = Simulation(answer, **settings)
+    call.token_delay = 0
+    return call.send(*ASK).until(ReplyAudio), call.times(ReplyAudio)[0]
+
+
 def _attempt(call, *arguments):
     try:
         return call(*arguments)
     except Exception as error:
         return error
+
+
+def assert_paired(messages):
+    """What LLM servers demand: each call is followed at once by its result, and no result stands alone."""
+    expected = []
+    for message in messages:
+        if message.role == "tool":
+            assert message.call_id == expected.pop(0)
+        else:
+            assert not expected
+            expected = [call.id for call in message.calls]
+    assert not expected

@@ -4,7 +4,9 @@ import pytest
 
 from s2s.contracts import Message
 from s2s.dialogue.commands import AddMessage, CreateReply
-from s2s.dialogue.history import CROWDED, MAX_ITEMS, History, Item
+from s2s.dialogue.history import CROWDED, MAX_ITEMS, History, Refuse
+from s2s.dialogue.item import Item
+from s2s.dialogue.settings import Options
 from s2s.dialogue.work import Prepare
 from s2s_handlers.openai_llm import OpenAILLMHandler
 from tests.dialogue.simulation import Simulation
@@ -25,9 +27,9 @@ def test_trimming_is_rare_and_happens_before_the_llm_is_asked():
     call = Simulation("Yes.", room=1000).send(AddMessage(Message("system", "Stay.")))
     for turn in range(100):
         call.send(AddMessage(Message("user", f"Question number {turn}.")), CreateReply()).wait(0.6)
-        assert call.llm.requests[-1] == call.all(Prepare)[-2].messages
+        assert call.llm.requests[-1] == call.all(Prepare)[-2].prompt.messages
     requests = call.llm.requests
-    assert max(map(call.llm.fullness, requests)) < 0.8
+    assert max(map(call.llm.fullness, call.llm.prompts)) < 0.8
     assert 3 <= sum(later[: len(earlier)] != earlier for earlier, later in pairwise(requests)) <= 5
     assert all(request[0].content == "Be brief. Stay." and request[1].role == "user" for request in requests)
 
@@ -41,15 +43,16 @@ def test_the_newest_question_survives_however_long_it_is():
 def test_items_without_words_do_not_pile_up():
     history = History(lambda messages: 0)
     for number in range(MAX_ITEMS + 1):
-        history.append(Item(str(number), "assistant"))
-    assert history.get("0") is None
-    assert history.get(str(MAX_ITEMS))
+        history.add(Item(str(number), "assistant"))
+    with pytest.raises(Refuse):
+        history.find("0")
+    assert history.find(str(MAX_ITEMS))
 
 
 @pytest.mark.parametrize(("remote", "length"), [(False, 800), (True, 20_000)])
 def test_long_instructions_leave_the_conversation_its_room(remote, length):
     history = History(OpenAILLMHandler().fullness if remote else FakeLLM(room=1000).fullness)
     for number, text in enumerate(["I like tea.", "Noted.", "What do I like?"]):
-        history.append(Item(str(number), "assistant" if number % 2 else "user", text))
-    history.trim("x" * length, CROWDED)
-    assert history.messages("")[0].content == "I like tea."
+        history.add(Item(str(number), "assistant" if number % 2 else "user", text))
+    history.trim(Options("x" * length), CROWDED)
+    assert history.prompt(Options()).messages[0].content == "I like tea."

@@ -5,22 +5,28 @@ from collections import Counter
 
 import pytest
 
-from s2s.contracts import Message, S2SError
+from s2s.contracts import Message, S2SError, ToolCall
 from s2s.dialogue import commands, events, work
 from s2s.dialogue.settings import Options, SpeculativeTurns
-from tests.dialogue.simulation import Simulation
+from tests.dialogue.simulation import Simulation, assert_paired
+from tests.fakes import speech
 
-WORDS = ["Book a table.", "Book a table", "I want the", "No.", ""]
+WORDS = ["Book a table.", "Book a table", "I want the", "No.", "Mm-hmm.", ""]
 ANSWERS = ["Yes.", "One two three. Four five six seven.", "", ["Half", None], ["So ", S2SError("Down.")]]
+CALL = ToolCall("look", "{}")
+ANSWERS += [[CALL], ["Let me see. ", CALL, CALL]]
 
 
 def act(call, dice):
-    items = [started.item_id for started in call.all(events.ReplyStarted)] or ["none"]
+    items = [effect.item_id for _, effect in call.log if hasattr(effect, "item_id")][-4:] or ["none"]
+    calls = [called.call.id for called in call.all(events.ToolCalled)][-3:] or ["none"]
     options = Options(
         turn_detection=dice.choice(["adaptive", "adaptive", "silence", "manual"]),
         silence=dice.choice([0, 0.2, 0.8]),
         create_reply=dice.random() < 0.8,
         interrupt_reply=dice.random() < 0.8,
+        speak=dice.random() < 0.8,
+        client_pauses=dice.random() < 0.5,
     )
     command = dice.choice(
         [
@@ -29,7 +35,11 @@ def act(call, dice):
             commands.CreateReply(),
             commands.CancelReply(),
             commands.AddMessage(Message(dice.choice(["user", "system", "assistant"]), "Typed.")),
-            commands.Truncate(dice.choice(items[-2:]), dice.uniform(0, 2)),
+            commands.AddMessage(Message("user", "Inserted."), after=dice.choice([*items, commands.FIRST])),
+            commands.AddMessage(Message("tool", "Seen.", call_id=dice.choice(calls))),
+            commands.Delete(dice.choice(items)),
+            commands.CreateReply(context=[dice.choice(items)]),
+            commands.Truncate(dice.choice(items), dice.uniform(0, 2)),
             commands.Configure(options),
         ]
     )
@@ -38,18 +48,21 @@ def act(call, dice):
     seconds = dice.choice([0.03, 0.1, 0.2, 0.4, 0.8, 1.7])
     moves = [
         lambda: call.say(dice.choice(WORDS), seconds),
+        lambda: call.feed(speech(dice.choice(WORDS), seconds), echo=True),
         lambda: call.pause(seconds),
         lambda: call.send(command),
         lambda: call.wait(seconds),
     ]
-    dice.choices(moves, [3, 4, 3, 1])[0]()
+    dice.choices(moves, [3, 1, 4, 5, 1])[0]()
 
 
 def check(log):
+    paused = False
     reply, sound, live, speaking, causes = None, None, set(), None, 0
     for _, effect in log:
         match effect:
-            case work.Answer(job):
+            case work.Answer(job, prompt):
+                assert_paired(prompt.messages)
                 assert not live, "two replies are being made"
                 live.add(job)
             case work.Cancel(job):
@@ -67,14 +80,19 @@ def check(log):
                 assert request or (causes and speaking is None), "a reply that nobody asked for"
                 reply, sound, causes = reply_id, False, 0
             case events.ReplyAudio(reply_id, samples):
-                assert reply_id == reply and live == {samples[0]}, "a stale sound"
+                assert reply_id == reply and live == {round(samples.max())}, "a stale sound"
                 sound = True
-            case events.ReplyText(reply_id):
+            case events.ReplyText(reply_id) | events.ToolCalled(reply_id):
                 assert reply_id == reply
+            case events.ReplyPaused():
+                assert not paused
+                paused = True
+            case events.ReplyResumed() | events.Silenced():
+                paused = False
             case events.ReplyEnded(reply_id, status):
                 assert reply_id == reply
                 reply, causes = None, causes + (status == "interrupted" and not sound)
-    assert (reply, speaking, live) == (None, None, set())
+    assert (reply, speaking, live, paused) == (None, None, set(), False)
 
 
 @pytest.mark.parametrize("seed", range(150))

@@ -8,6 +8,8 @@ from s2s.dialogue.events import (
     Refused,
     ReplyAudio,
     ReplyEnded,
+    ReplyItemAdded,
+    ReplyPaused,
     ReplyStarted,
     ReplyText,
     Silenced,
@@ -16,22 +18,12 @@ from s2s.dialogue.events import (
 )
 from s2s.dialogue.settings import Options
 from s2s.dialogue.work import Answer, Prioritize, Urgency, Write
-from tests.dialogue.simulation import CHUNKS_PER_WORD, FRAME, RATE, WORD, Simulation
-
-COUNT = "one two three four five. six seven eight nine ten. eleven twelve thirteen fourteen fifteen."
-ASK = (AddMessage(Message("user", "Count.")), CreateReply())
-
-
-def counting(answer=COUNT, **settings):
-    """A call whose reply has just begun to sound, and the moment when it did."""
-    call = Simulation(answer, **settings)
-    call.token_delay = 0
-    return call.send(*ASK).until(ReplyAudio), call.times(ReplyAudio)[0]
+from tests.dialogue.simulation import ASK, CHUNKS_PER_WORD, COUNT, FRAME, RATE, WORD, Simulation, counting
 
 
 def test_an_interrupted_reply_is_remembered_up_to_the_word_that_was_playing():
     call, _ = counting()
-    call.pause(4.5 * WORD - 0.16).say("Stop there.").pause(1)
+    call.pause(4.5 * WORD - 0.25).say("Stop there.").pause(1)
     assert call.all(ReplyEnded)[0].status == "interrupted"
     assert call.prompt == ["Count.", "one two three four five.", "Stop there."]
 
@@ -46,22 +38,22 @@ def test_the_heard_words_are_kept_exactly_once_wherever_the_cut_falls():
 
 def test_speech_stops_a_reply_that_was_generated_long_ago():
     call, began = counting("word " * 100)
-    call.pause(2).say("Stop there.")
-    (decided,) = call.times(Silenced)
-    assert decided - began == pytest.approx(2.16, abs=2 * FRAME)
-    assert began + call.sent - decided < 0.25
+    call.pause(2).say("Stop there.").until(Silenced)
+    (decided,) = call.times(ReplyPaused)
+    assert decided - began == pytest.approx(2.06, abs=2 * FRAME)
+    assert began + call.sent - decided < 0.2
 
 
 def test_the_last_moment_of_a_finished_reply_can_be_interrupted():
     call, _ = counting("one two")
-    call.until(ReplyEnded).say("Stop there.")
+    call.until(ReplyEnded).say("Stop there.").pause(0.2)
     assert len(call.all(Silenced)) == len(call.all(ReplyEnded)) == 1
 
 
 @pytest.mark.parametrize(("seconds", "kept"), [(0, []), (1.0, ["one two three four"]), (99, [COUNT])])
 def test_a_client_can_truncate_after_the_reply_has_ended(seconds, kept):
     call, _ = counting(options=Options(turn_detection="manual"))
-    call.wait(0.5).send(Truncate(call.all(ReplyStarted)[0].item_id, seconds), *ASK)
+    call.wait(0.5).send(Truncate(call.all(ReplyItemAdded)[0].item_id, seconds), *ASK)
     assert call.all(ReplyEnded)[0].status == "completed"
     assert call.all(Truncated)[0].seconds == pytest.approx(min(seconds, 15 * WORD))
     assert call.prompt[1:-1] == kept
@@ -69,7 +61,7 @@ def test_a_client_can_truncate_after_the_reply_has_ended(seconds, kept):
 
 def test_a_playback_report_corrects_the_clock_both_ways():
     call, _ = counting()
-    item = call.wait(1.15).send(CancelReply()).all(ReplyStarted)[0].item_id
+    item = call.wait(1.15).send(CancelReply()).all(ReplyItemAdded)[0].item_id
     call.send(Truncate(item, 0.7), Truncate(item, 1.25))
     assert [cut.text for cut in call.all(Truncated)] == ["one two three", "one two three four five."]
 
@@ -86,7 +78,7 @@ def test_a_cough_before_the_first_sound_does_not_lose_the_answer():
     call = Simulation()
     call.llm_delay = 2
     call.say("What time is it?").until(ReplyStarted).say("", 0.25).pause(6)
-    assert [reply.text for reply in call.all(ReplyEnded)] == ["", "Here is my answer."]
+    assert [reply.text for reply in call.all(ReplyEnded)] == ["Here is my answer."]
     assert call.prompt == ["What time is it?"]
 
 
@@ -108,9 +100,10 @@ def test_impossible_commands_are_refused_and_change_nothing():
 
 
 def test_a_request_overrides_the_session_for_one_reply():
-    call = Simulation().send(ASK[0], CreateReply("Shout.", max_tokens=2)).wait(2).send(*ASK).wait(2)
+    call = Simulation().send(ASK[0], CreateReply(Options("Shout.", max_tokens=2))).wait(2).send(*ASK).wait(2)
     assert [request[0].content for request in call.llm.requests] == ["Shout.", "Be brief."]
     assert [reply.text for reply in call.all(ReplyEnded)] == ["Here is", "Here is my answer."]
+    assert call.statuses == ["cut_short", "completed"]
 
 
 def test_a_stalled_llm_fails_its_reply_and_nothing_else():

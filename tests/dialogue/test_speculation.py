@@ -93,7 +93,7 @@ def test_a_local_llm_reads_the_words_while_they_are_spoken():
     local, remote = (
         Simulation(remote=remote).say("Tell me", 1.5).say("more", 1.5) for remote in (False, True)
     )
-    assert local.all(Prepare)[-1].messages == [
+    assert local.all(Prepare)[-1].prompt.messages == [
         Message("system", "Be brief."),
         Message("user", "Tell me more"),
     ]

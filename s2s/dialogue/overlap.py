@@ -1,0 +1,56 @@
+"""What a sound over a reply is: an interruption, or only a cough, a nod or the reply's own echo."""
+
+from typing import Literal
+
+import regex
+
+from s2s.contracts import Transcript
+from s2s.dialogue.language import is_nod, split_words
+from s2s.dialogue.own_voice import is_own_voice
+from s2s.dialogue.reply import Reply
+from s2s.dialogue.settings import TurnTakingArguments
+from s2s.dialogue.turn import Turn
+
+LONGEST_NOD = 2.0
+"""Seconds of unbroken speech that interrupt, whatever they say."""
+STT_PATIENCE = 3.0
+"""Seconds of silence after which a sound that is still not transcribed is taken to be speech."""
+AFTER_QUESTION, BEFORE_QUESTION_ENDS = 1.5, 1.0
+"""Seconds around the end of a question in which a "yes" answers it."""
+
+_QUESTION_MARK = regex.compile(r"[?？؟;፧]")
+
+Verdict = Literal["interruption", "nothing"]
+
+
+def judge(
+    turn: Turn, reply: Reply | None, silence: float, settings: TurnTakingArguments, now: float
+) -> Verdict | None:
+    """`None` while it is too early to tell."""
+    if turn.longest_voice >= LONGEST_NOD:
+        return "interruption"
+    final, over = turn.transcript, silence >= settings.resume_silence
+    if turn.prompting.error or (final is None and silence >= STT_PATIENCE):
+        return "interruption" if turn.surely_user else "nothing"
+    if _takes_the_floor(final or _without_last_word(turn.draft), turn, reply, bool(final) and over, now):
+        return "interruption"
+    return "nothing" if final and over else None
+
+
+def _without_last_word(draft: Transcript) -> Transcript:
+    """The STT makes up the end of a word that is cut off."""
+    return Transcript(draft.text.rpartition(" ")[0], draft.language)
+
+
+def _takes_the_floor(words: Transcript, turn: Turn, reply: Reply | None, whole: bool, now: float) -> bool:
+    if not split_words(words.text):
+        return False
+    if reply is None or not reply.audible:
+        return True
+    item, heard = reply.item, reply.playout.heard(now)
+    if not turn.surely_user and is_own_voice(words, item.text[: item.reached(reply.playout.sent)]):
+        return False
+    # Where the text has got to is a guess beyond the audio that was sent.
+    start = item.reached(heard - AFTER_QUESTION)
+    ahead = round(item.reached(heard) * (1 + BEFORE_QUESTION_ENDS / max(heard, BEFORE_QUESTION_ENDS)))
+    return bool(_QUESTION_MARK.search(item.text, start, ahead)) or not is_nod(words, whole)

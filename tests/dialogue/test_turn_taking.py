@@ -34,7 +34,7 @@ def test_a_turn_gives_its_events_in_order():
     names = [type(event).__name__ for event in call.all(Event)]
     assert list(dict.fromkeys(names)) == [
         *("SpeechStarted", "SpeechStopped", "TurnCommitted", "Transcribed"),
-        *("ReplyStarted", "ReplyText", "ReplyAudio", "ReplyEnded", "TurnReport"),
+        *("ReplyStarted", "ReplyItemAdded", "ReplyText", "ReplyAudio", "ReplyEnded", "TurnReport"),
     ]
     assert call.prompt == ["What time is it?"]
     assert (call.all(ReplyEnded)[0].status, call.all(ReplyEnded)[0].text) == (

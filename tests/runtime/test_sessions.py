@@ -160,7 +160,7 @@ def test_memory_and_threads_level_off():
             for _, events in calls:
                 events.next(TurnReport)
                 events.events.clear()
-        assert max(map(handlers.llm.fullness, handlers.llm.requests)) <= 1
+        assert max(map(handlers.llm.fullness, handlers.llm.prompts)) <= 1
         for record in (
             handlers.llm.requests,
             handlers.llm.prepared,

@@ -1,6 +1,7 @@
 """The ASGI apps. Every route stands behind the same guard."""
 
 from collections.abc import Collection, Sequence
+from functools import partial
 
 from starlette.applications import Starlette
 from starlette.middleware import Middleware
@@ -10,11 +11,11 @@ from starlette.routing import BaseRoute, Route
 
 from s2s.contracts import TTSHandler
 from s2s.runtime.runtime import Runtime
-from s2s.server import realtime
 from s2s.server.client_secrets import client_secrets_route
 from s2s.server.guard import Guard
 from s2s.server.keys import Keys
 from s2s.server.page import page_routes
+from s2s.server.realtime import effective_session, realtime_routes
 from s2s.server.speech import speech_routes
 
 
@@ -22,8 +23,8 @@ def create_app(runtime: Runtime, key: str | None = None, origins: Collection[str
     """The runtime must be loaded, and stays the caller's to close."""
     keys = Keys(key)
     routes = [
-        *realtime.realtime_routes(runtime),
-        client_secrets_route(keys, lambda session: realtime.effective_session(runtime, session)),
+        *realtime_routes(runtime),
+        client_secrets_route(keys, partial(effective_session, runtime)),
         *speech_routes(runtime.handlers.tts),
     ]
     return _guarded(routes, page_routes(), keys, origins)

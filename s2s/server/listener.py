@@ -16,6 +16,7 @@ from s2s.contracts import S2SError
 from s2s.realtime.client_events import MAX_APPEND_BYTES
 from s2s.server.guard import is_loopback
 from s2s.server.keys import LONGEST_SECRET
+from s2s.server.pings import PingingProtocol
 
 _SHORTEST_KEY = 16
 _LONGEST_HEAD = 2 * LONGEST_SECRET
@@ -52,7 +53,7 @@ class Listener:
         http11.MAX_LINE_LENGTH = _LONGEST_HEAD  # websockets has no such setting for one server
         config = uvicorn.Config(
             app,
-            ws="websockets-sansio",
+            ws=PingingProtocol,
             ws_max_size=2 * MAX_APPEND_BYTES,
             ws_per_message_deflate=False,  # audio hardly shrinks, and the models need the cores
             h11_max_incomplete_event_size=_LONGEST_HEAD,

@@ -17,11 +17,11 @@ from tests.realtime.strict import valid
 
 
 @contextmanager
-def serving(handlers):
+def serving(handlers, key=None, **server):
     """Gives the server's host and port."""
-    listener = Listener(ServerArguments(port=0))
+    listener = Listener(arguments := ServerArguments(**{"port": 0} | server), key)
     with Runtime(handlers) as runtime:
-        listener.open(create_app(runtime))
+        listener.open(create_app(runtime, key, arguments.origins))
         thread = threading.Thread(target=listener.serve, daemon=True)
         thread.start()
         try:

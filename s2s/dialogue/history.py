@@ -106,7 +106,7 @@ class History:
             return self._fullness(rest) <= fixed + ROOMY * (1 - fixed)
 
         for item in old[: [*exchanges, len(old)][bisect_left(exchanges, True, key=roomy)]]:
-            item.forgotten = True
+            item.forgotten, item.marks = True, item.marks[-1:]
 
     def _remembered(self) -> list[Item]:
         return [item for item in self._items if not item.forgotten]

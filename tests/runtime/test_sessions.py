@@ -148,7 +148,8 @@ def test_a_tts_that_refuses_fails_one_reply():
         assert events.next(ReplyEnded).status == "completed"
 
 
-def test_memory_and_threads_level_off():
+def test_memory_and_threads_level_off(monkeypatch):
+    monkeypatch.setattr("s2s.dialogue.history.MAX_ITEMS", 80)
     handlers, threads = fake_handlers(llm=FakeLLM(room=1000)), threading.active_count()
 
     def converse(calls, turns):
@@ -162,6 +163,7 @@ def test_memory_and_threads_level_off():
                 events.events.clear()
         assert max(map(handlers.llm.fullness, handlers.llm.prompts)) <= 1
         for record in (
+            handlers.llm.prompts,
             handlers.llm.requests,
             handlers.llm.prepared,
             handlers.tts.utterances,

@@ -13,6 +13,7 @@ from .onnx_session import open_session
 _CONTEXT = 64  # samples of the previous frame that the model reads again
 _BLANK = np.zeros((2, 1, 128), np.float32)
 _QUIET = 0.1
+_MAYBE_SPEECH = 0.3
 _RESET_FRAMES = 5 * LISTENING_RATE // VAD_FRAME  # the model's memory drifts over a long silence
 
 
@@ -43,6 +44,12 @@ class SileroVADHandler:
 
     def detector(self) -> Callable[[Audio], float]:
         return _Detector(self._session)
+
+    def hears_speech(self, audio: Audio) -> bool:
+        """A guard for transcribers, which write subtitles for silence and noise, and trust them."""
+        detect = self.detector()
+        frames = np.pad(audio, (0, -len(audio) % VAD_FRAME)).reshape(-1, VAD_FRAME)
+        return any(detect(frame) >= _MAYBE_SPEECH for frame in frames)
 
 
 class _Detector:

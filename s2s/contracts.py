@@ -66,6 +66,10 @@ class Transcript:
 
 
 class STTHandler(Handler, Protocol):
+    @property
+    def remote(self) -> bool:
+        """Whether transcriptions are made elsewhere: they may cost money, and they run side by side."""
+
     def transcribe(self, audio: Audio, language: str | None = None, usual: str | None = None) -> Transcript:
         """`language` fixes the language. If it is detected, `usual` stands unless the audio is plain."""
 

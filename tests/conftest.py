@@ -45,7 +45,8 @@ def llm():
 @pytest.fixture(scope="session")
 def tts():
     handler = PiperTTSHandler()
-    handler._config.noise_scale = handler._config.noise_w_scale = 0  # the same sound in every run
+    for config in handler._configs.values():
+        config["inference"] |= {"noise_scale": 0, "noise_w": 0}  # the same sound in every run
     yield from loaded(handler)
 
 

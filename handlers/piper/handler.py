@@ -1,36 +1,23 @@
-"""The Piper handler: one thread speaks for every utterance, the most urgent first."""
+"""The Piper handler: its voices, and their files."""
 
 import json
-import queue
 import re
-import threading
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import Any, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from s2s import hub
-from s2s.contracts import (
-    Busy,
-    S2SError,
-    SpeechChunk,
-    SpeechEnd,
-    SpeechListener,
-    SpeechRequest,
-    TTSArguments,
-    Utterance,
-)
+from s2s.audio.resample import Resampler
+from s2s.contracts import S2SError, SpeechRequest, TTSArguments
+from s2s.text.languages import language_code
 
-from .utterance import PiperUtterance
+from ..stepped_tts import SteppedTTSHandler
+from .reader import PiperReader
 from .voice import Voice
 
-if TYPE_CHECKING:
-    from piper import PiperConfig
-
-MOST_UTTERANCES = 32
 _REPOSITORY = "rhasspy/piper-voices"
 _VOICE_NAME = re.compile(r"(([a-z]+)_[A-Z]+)-(\w+)-(\w+)")
 
@@ -39,121 +26,82 @@ class PiperTTSArguments(TTSArguments):
     voice: str = Field(
         "en_US-ljspeech-medium", description="A voice of rhasspy/piper-voices, or the path of an .onnx voice."
     )
+    voices: tuple[str, ...] = Field((), description="More voices to load, for clients and other languages.")
+
+    @model_validator(mode="after")
+    def _names_differ(self) -> Self:
+        if len({_name(voice) for voice in self.sources}) < len(self.sources):
+            raise ValueError("two voices have the same file name; rename one")
+        return self
+
+    @property
+    def sources(self) -> list[str]:
+        return list(dict.fromkeys([self.voice, *self.voices]))
 
 
-class PiperTTSHandler:
+class PiperTTSHandler(SteppedTTSHandler):
     Arguments = PiperTTSArguments
-
-    def __init__(self, arguments: PiperTTSArguments | None = None) -> None:
-        self.arguments = arguments or PiperTTSArguments()
-        self._inbox: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
-        self._places = threading.Semaphore(MOST_UTTERANCES)
-        self._utterances: list[PiperUtterance] = []
-        self._worker: threading.Thread | None = None
+    arguments: PiperTTSArguments
 
     @property
     def sample_rate(self) -> int:
-        return self._config.sample_rate
+        return max(int(config["audio"]["sample_rate"]) for config in self._configs.values())
 
     @property
     def voices(self) -> Sequence[str]:
-        return [Path(self.arguments.voice).name.removesuffix(".onnx")]
+        return [_name(voice) for voice in self.arguments.sources]
+
+    def languages(self, voice: str) -> Sequence[str]:
+        config = self._configs[voice]  # a home-made voice names only its phonemiser's language
+        return [language_code(config.get("language", {}).get("code") or config["espeak"]["voice"])]
 
     def download(self) -> None:
-        self._halves()
+        for name in self.voices:
+            self._halves(name)
 
-    def load(self) -> None:
-        if self._worker:
-            return
-        with hub.loading(self.arguments.voice):
-            self._voice = Voice(self._halves(), self._config)
-        self._worker = threading.Thread(target=self._work, name="piper", daemon=True)
-        self._worker.start()
-
-    def close(self) -> None:
-        worker, self._worker = self._worker, None
-        if worker:
-            self._inbox.put(None)
-            worker.join()
-
-    def speak(self, request: SpeechRequest, listener: SpeechListener) -> Utterance:
-        (name,), language = self.voices, _family(self._config.espeak_voice)
-        if request.voice not in (None, name):
-            raise S2SError(f"There is no voice {request.voice!r}; Piper has loaded {name}.")
-        if request.language and _family(request.language) != language:
-            raise S2SError(f"The voice {name} speaks {language}, not {request.language!r}; set tts.voice.")
-        if not self._worker:
-            raise S2SError("Piper is not loaded.")
-        if not self._places.acquire(blocking=False):
-            raise Busy(f"Piper is already speaking {MOST_UTTERANCES} utterances.")
-
-        def listen(item: SpeechChunk | SpeechEnd) -> None:
-            if isinstance(item, SpeechEnd):
-                self._places.release()
-            listener(item)
-
-        chunk_size = self.arguments.streaming_chunk_size
-        utterance = PiperUtterance(self._voice, request, chunk_size, listen, self._inbox.put)
-        self._inbox.put(lambda: self._utterances.append(utterance))
-        return utterance
-
-    def _work(self) -> None:
-        while True:
-            try:
-                message = self._inbox.get_nowait()
-            except queue.Empty:
-                if self._step():
-                    continue
-                try:
-                    message = self._inbox.get(timeout=self._time_to_hurry())
-                except queue.Empty:
-                    continue
-            if message is None:
-                break
-            message()
-        for utterance in self._utterances:
-            utterance.end(S2SError("Piper was closed."))
-
-    def _step(self) -> bool:
-        """Advance the most urgent utterance that has work to do, if any has."""
-        now = time.monotonic()
-        self._utterances = [utterance for utterance in self._utterances if not utterance.ended]
-        in_turn = sorted(self._utterances, key=lambda each: each.urgency(now))
-        served = next((each for each in in_turn if each.step(now)), None)
-        for each in in_turn:
-            if served and each is not served:
-                each.wait(time.monotonic() - now)
-        return served is not None
-
-    def _time_to_hurry(self) -> float | None:
-        now = time.monotonic()
-        return min((wait for each in self._utterances if (wait := each.slack(now)) > 0), default=None)
-
-    @cached_property
-    def _file(self) -> Path:
-        voice = self.arguments.voice
-        if voice.endswith(".onnx"):
-            file = Path(voice).expanduser().absolute()
-        elif parts := _VOICE_NAME.fullmatch(voice):
-            locale, language, speaker, quality = parts.groups()
-            path = f"{language}/{locale}/{speaker}/{quality}/{voice}.onnx"
-            file = hub.fetch(_REPOSITORY, [path, f"{path}.json"]) / path
-        else:
-            raise S2SError(f"Cannot get the voice {voice!r}: Piper's names look like en_US-ljspeech-medium.")
-        if not file.is_file():
-            raise S2SError(f"Cannot get the voice {voice!r}: there is no such Piper voice.")
-        return file
-
-    @cached_property
-    def _config(self) -> "PiperConfig":
+    def load_model(self) -> None:
         from piper import PiperConfig
 
-        with hub.loading(self.arguments.voice):
-            return PiperConfig.from_dict(json.loads(Path(f"{self._file}.json").read_bytes()))
+        self._voices = {}
+        for name in self.voices:
+            with hub.loading(name):
+                self._voices[name] = Voice(self._halves(name), PiperConfig.from_dict(self._configs[name]))
 
-    def _halves(self) -> Path:
-        return hub.converted(self._file, f"{__package__}.convert")
+    def reader(self, voice: str, request: SpeechRequest) -> PiperReader:
+        reader = PiperReader(self._voices[voice], request.speed)
+        if (own_rate := self._voices[voice].config.sample_rate) != self.sample_rate:
+            reader.through = Resampler(own_rate, self.sample_rate)
+        return reader
+
+    @cached_property
+    def _files(self) -> dict[str, Path]:
+        return {_name(voice): _file(voice) for voice in self.arguments.sources}
+
+    @cached_property
+    def _configs(self) -> dict[str, Any]:
+        configs = {}
+        for name, file in self._files.items():
+            with hub.loading(name):
+                configs[name] = json.loads(Path(f"{file}.json").read_bytes())
+        return configs
+
+    def _halves(self, name: str) -> Path:
+        return hub.converted(self._files[name], f"{__package__}.convert")
 
 
-def _family(language: str) -> str:
-    return re.split("[-_]", language.lower())[0]
+def _name(voice: str) -> str:
+    return Path(voice).name.removesuffix(".onnx")
+
+
+def _file(voice: str) -> Path:
+    if voice.endswith(".onnx"):
+        file = Path(voice).expanduser().absolute()
+    elif parts := _VOICE_NAME.fullmatch(voice):
+        locale, language, speaker, quality = parts.groups()
+        path = f"{language}/{locale}/{speaker}/{quality}/{voice}.onnx"
+        file = hub.fetch(_REPOSITORY, [path, f"{path}.json"]) / path
+    else:
+        raise S2SError(f"Cannot get the voice {voice!r}: Piper's names look like en_US-ljspeech-medium.")
+    if not file.is_file():
+        raise S2SError(f"Cannot get the voice {voice!r}: there is no such Piper voice.")
+    return file

@@ -3,21 +3,20 @@
 from collections import deque
 
 import numpy as np
-from numpy.typing import NDArray
 
 from s2s.contracts import Audio
 from s2s.text import PhraseSplitter
 
+from ..outlet import AUDIBLE
+from ..stepped_tts import Reader
 from .passage import Passage
 from .voice import Voice
 
 _FIRST_WINDOW = 20  # frames, of about 12 ms each; later windows double
 _LARGEST_WINDOW = 80
-_AUDIBLE = 0.01
-_ATTACK_S = 0.005  # kept before the first audible sample
 
 
-class Reader:
+class PiperReader(Reader):
     def __init__(self, voice: Voice, speed: float) -> None:
         self._voice = voice
         self._speed = speed
@@ -56,8 +55,7 @@ class Reader:
         self._rehearsed.prepare(self._window)
         return True
 
-    def read(self) -> tuple[Audio, NDArray[np.float64]]:
-        """The next sound, which may be empty, and the characters said at evenly spaced points in it."""
+    def read(self) -> tuple[Audio, list[float]]:
         if not (self._passage and self._passage.frames_left):
             self._characters_before += len(self._passage.text) if self._passage else 0
             self._passage = self._next_passage()
@@ -67,12 +65,10 @@ class Reader:
             fade = np.linspace(0, 1, len(self._overlap), dtype=np.float32)
             sound[: len(fade)] = sound[: len(fade)] * fade + self._overlap * (1 - fade)
             self._overlap = overlap
-        if not self._begun:
-            sound = self._without_leading_silence(sound)
-            self._begun = bool(len(sound))
+        self._begun = self._begun or bool((np.abs(sound) >= AUDIBLE).any())
         if self._begun:
             self._window = min(2 * self._window, _LARGEST_WINDOW)
-        return sound, self._characters_before + spoken
+        return sound, (self._characters_before + (spoken[1:] if len(sound) else spoken)).tolist()
 
     def _queue(self, text: str, goes_on: bool) -> None:
         self._pieces.append((text, goes_on))
@@ -87,8 +83,3 @@ class Reader:
             return rehearsed
         opening = self._passage if self._passage and self._passage.goes_on else None
         return Passage(self._voice, self._speed, text, opening, self._splitter.pending if goes_on else None)
-
-    def _without_leading_silence(self, sound: Audio) -> Audio:
-        audible = np.flatnonzero(np.abs(sound) >= _AUDIBLE)
-        attack = int(_ATTACK_S * self._voice.config.sample_rate)
-        return sound[max(0, audible[0] - attack) :] if len(audible) else sound[:0]

@@ -7,14 +7,15 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from pydantic import Field, field_validator
+from pydantic import Field
 
 from s2s import hub, machine
-from s2s.contracts import LISTENING_RATE, VAD_FRAME, Arguments, Audio, S2SError, Transcript
+from s2s.contracts import LISTENING_RATE, Audio, S2SError, Transcript
 
+from ..hearing import AUTO, HearingArguments
 from ..silero import SileroVADHandler
 from .ct2_model import CT2Model
-from .languages import choose_language, language_code
+from .languages import choose_language
 from .model import Decoded, Model
 from .onnx_model import OnnxModel
 
@@ -25,7 +26,6 @@ _LONGEST = 28 * LISTENING_RATE
 _LEAD_IN = LISTENING_RATE // 5
 _TOKENS_PER_S = 20  # quick speech in a script that takes several tokens a letter
 _MOST_TOKENS = 224
-_SPEECH = 0.3
 _NO_SPEECH = 0.6
 _SURELY_NO_SPEECH = 0.7
 _FEW_TOKENS = 4
@@ -33,7 +33,7 @@ _UNSURE = -1.0
 _LETTER = re.compile(r"[\w\ufffd]")  # or the bytes of part of one
 
 
-class WhisperSTTArguments(Arguments):
+class WhisperSTTArguments(HearingArguments):
     model: str | None = Field(
         None,
         description="A Whisper checkpoint or CTranslate2 model, by hub name or folder. "
@@ -44,24 +44,11 @@ class WhisperSTTArguments(Arguments):
         "auto",
         description="auto: ONNX Runtime for a checkpoint on the CPU, else faster-whisper's CTranslate2.",
     )
-    language: str = Field(
-        "en", description="The language spoken, as a code such as en, or auto to detect it."
-    )
-    languages: tuple[str, ...] = Field((), description="The languages that auto may detect. Empty: any.")
-
-    @field_validator("language")
-    @classmethod
-    def _known_language(cls, language: str) -> str:
-        return language if language == "auto" else language_code(language)
-
-    @field_validator("languages")
-    @classmethod
-    def _known_languages(cls, languages: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(map(language_code, languages))
 
 
 class WhisperSTTHandler:
     Arguments = WhisperSTTArguments
+    remote = False
 
     def __init__(self, arguments: WhisperSTTArguments | None = None) -> None:
         self.arguments = arguments or WhisperSTTArguments()
@@ -85,36 +72,29 @@ class WhisperSTTHandler:
                 else OnnxModel(folder, self._special)
             )
             encoded = self._model.encode(np.zeros(LISTENING_RATE, np.float32), quick=True)
-            fixed = "en" if self.arguments.language == "auto" else self.arguments.language
+            fixed = "en" if self.arguments.language == AUTO else self.arguments.language
+            for language in self.arguments.languages:
+                self._prompt(language)  # one that the model lacks fails now
             self._model.decode(encoded, self._prompt(fixed), limit=8)
 
     def close(self) -> None:
         self._vad.close()
 
     def transcribe(self, audio: Audio, language: str | None = None, usual: str | None = None) -> Transcript:
-        try:
-            language = language_code(language) if language else self.arguments.language
-        except ValueError as error:
-            raise S2SError(f"{error}.") from None
+        language = self.arguments.expected(language)
         text, last_word = "", 1.0
-        for piece in map(_with_lead_in, filter(self._holds_speech, _pieces(audio))):
+        for piece in map(_with_lead_in, filter(self._vad.hears_speech, _pieces(audio))):
             encoded = self._model.encode(piece, quick=True)
-            if language == "auto":
+            if language == AUTO:
                 chances = self._model.languages(encoded) if self._model.multilingual else {"en": 1.0}
                 language = choose_language(
                     chances, self.arguments.languages, usual, len(piece) / LISTENING_RATE
                 )
             if words := self._words(piece, encoded, language):
                 text, last_word = text + words.text, words.last_word
-        if language == "auto":
-            language = usual or next(iter(self.arguments.languages), "en")
+        if language == AUTO:
+            language = self.arguments.likeliest(usual)
         return Transcript(text.strip(), language, last_word)
-
-    def _holds_speech(self, audio: Audio) -> bool:
-        """Whisper writes subtitles for silence and noise, and is often sure of them."""
-        detect = self._vad.detector()
-        frames = np.pad(audio, (0, -len(audio) % VAD_FRAME)).reshape(-1, VAD_FRAME)
-        return any(detect(frame) >= _SPEECH for frame in frames)
 
     def _words(self, audio: Audio, encoded: Any, language: str) -> Transcript | None:
         prompt = self._prompt(language)

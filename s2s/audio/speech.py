@@ -8,9 +8,9 @@ import numpy as np
 from s2s.contracts import Audio, S2SError, SpeechChunk, SpeechEnd, SpeechRequest, TTSHandler
 
 
-def speech_chunks(tts: TTSHandler, text: str) -> Iterator[Audio]:
+def speech_chunks(tts: TTSHandler, text: str, request: SpeechRequest | None = None) -> Iterator[Audio]:
     results: queue.SimpleQueue[SpeechChunk | SpeechEnd] = queue.SimpleQueue()
-    utterance = tts.speak(SpeechRequest(), results.put)
+    utterance = tts.speak(request or SpeechRequest(), results.put)
     try:
         utterance.write(text)
         utterance.finish()

@@ -5,9 +5,9 @@ import pytest
 
 from s2s.contracts import Busy, S2SError, SpeechEnd, SpeechRequest
 from s2s_handlers.piper import PiperTTSArguments, PiperTTSHandler
-from s2s_handlers.piper.handler import MOST_UTTERANCES
 from s2s_handlers.piper.passage import Passage
-from s2s_handlers.piper.reader import Reader
+from s2s_handlers.piper.reader import PiperReader
+from s2s_handlers.stepped_tts import MOST_UTTERANCES
 from tests.handlers.tts_contract import TEXT, Recording, TTSContract
 
 
@@ -17,9 +17,13 @@ class TestPiper(TTSContract):
         return tts
 
 
+def voice_of(tts):
+    return tts._voices[tts.voices[0]]
+
+
 def read_as_written(voice, deltas):
     """The worst case: every phrase is spoken the moment that it can be."""
-    reader, sounds = Reader(voice, speed=1), []
+    reader, sounds = PiperReader(voice, speed=1), []
     for delta in [*deltas, None]:
         reader.finish() if delta is None else reader.write(delta)
         while reader.has_more(hurry=True):
@@ -29,8 +33,8 @@ def read_as_written(voice, deltas):
 
 
 def test_windows_join_into_the_sound_of_one_pass(tts):
-    passage = Passage(tts._voice, 1, TEXT)
-    whole, windows = tts._voice.render(passage._latents), []
+    passage = Passage(voice_of(tts), 1, TEXT)
+    whole, windows = voice_of(tts).render(passage._latents), []
     while passage.frames_left:
         windows.append(passage.take(20)[0])
     np.testing.assert_allclose(np.concatenate(windows), whole, atol=0.02)
@@ -38,13 +42,13 @@ def test_windows_join_into_the_sound_of_one_pass(tts):
 
 def test_phrases_join_without_losing_or_repeating_a_word(tts, words):
     text = "We went to the museum on Sunday. The cap|ital of France is Paris. Of course, it is open."
-    audio = read_as_written(tts._voice, text.replace(" ", "| ").split("|"))
+    audio = read_as_written(voice_of(tts), text.replace(" ", "| ").split("|"))
     said = text.lower().translate(dict.fromkeys(map(ord, "|.,")))
     assert SequenceMatcher(None, said, words(audio, tts.sample_rate)).ratio() > 0.92
 
 
 def test_text_that_stops_after_a_phrase_is_given_its_ending(tts):
-    audio = read_as_written(tts._voice, ["Yes we can", " "])
+    audio = read_as_written(voice_of(tts), ["Yes we can", " "])
     assert audio[-200:].std() < 0.1 * audio.std()
 
 
@@ -100,7 +104,9 @@ def test_a_listener_that_fails_ends_only_its_own_utterance(tts):
 
 
 def test_a_voice_file_speaks_in_chunks_of_the_set_size_until_closed(tts):
-    handler = PiperTTSHandler(PiperTTSArguments(voice=str(tts._file), streaming_chunk_size=256))
+    handler = PiperTTSHandler(
+        PiperTTSArguments(voice=str(tts._files[tts.voices[0]]), streaming_chunk_size=256)
+    )
     handler.load()
     recording = Recording(handler, TEXT, finish=False).begun()
     handler.close()

@@ -63,7 +63,7 @@ def test_only_allowed_languages_are_chosen():
 
 def test_an_unknown_language_is_refused(stt, speech):
     with pytest.raises(ValidationError, match="such as en"):
-        WhisperSTTArguments(language="english")
+        WhisperSTTArguments(language="elvish")
     with pytest.raises(S2SError, match="such as en"):
         stt.transcribe(speech(QUESTION), language="zz")
 

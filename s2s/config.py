@@ -53,6 +53,10 @@ class AudioArguments(Arguments):
     sample_rate: int | None = Field(
         None, ge=8000, le=192_000, description="The rate to ask of the devices; unset, each runs at its own."
     )
+    echo_cancellation: bool = Field(True, description="Remove the speaker's sound from the microphone.")
+
+    def device(self, kind: str) -> str | None:
+        return self.input_device if kind == "input" else self.output_device
 
 
 def _origin(text: str) -> str:
@@ -203,7 +207,10 @@ def _read_file(path: Path) -> Values:
 def _beside(folder: Path, key: str, value: Any) -> Any:
     """A path in a settings file means the same from any working directory."""
     if isinstance(value, dict):
-        return {inner: _beside(folder, inner, item) for inner, item in value.items()}
+        beside = {inner: _beside(folder, inner, item) for inner, item in value.items()}
+        if isinstance(value.get("voices"), dict) and str(value.get("voice")) in value["voices"]:
+            beside["voice"] = value["voice"]  # a name, even if a folder has it too
+        return beside
     if not (isinstance(value, str) and value):
         return value
     named = key in _PATH_KEYS and (value.startswith(".") or (folder / value).exists())

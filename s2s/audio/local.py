@@ -1,59 +1,36 @@
 """This machine's microphone and speaker."""
 
+import logging
+import queue
+import threading
+import time
 from collections.abc import Callable
-from contextlib import ExitStack
-from typing import Any
+from contextlib import suppress
 
-from s2s.audio.devices import Stream, find_device
+import numpy as np
+
+from s2s.audio.capture import Capture
+from s2s.audio.devices import find_device, rescan
 from s2s.audio.playback import Playback
-from s2s.audio.resample import Resampler
+from s2s.audio.streams import Microphone, Speaker, Stream
 from s2s.config import AudioArguments
-from s2s.contracts import LISTENING_RATE, Audio
+from s2s.contracts import LISTENING_RATE, Audio, Hear, S2SError
 
-_LAST_WORDS_SECONDS = 0.5
-"""How long closing waits for the end of a reply, which a device plays a little after the clock says."""
+log = logging.getLogger(__name__)
 
-
-class Speaker:
-    def __init__(
-        self, arguments: AudioArguments, speech_rate: int, failed: Callable[[Exception], None]
-    ) -> None:
-        self.underflows = 0
-        self._stream = Stream("output", arguments, self._fill, failed)
-        self.playback = Playback(speech_rate, self._stream.rate)
-        self._stream.start()
-
-    def close(self) -> None:
-        self.playback.drained.wait(_LAST_WORDS_SECONDS)
-        self._stream.close()
-
-    def _fill(self, block: Audio, count: int, _time: Any, status: Any) -> None:
-        self.underflows += status.output_underflow and not self.playback.drained.is_set()
-        speech = self.playback.take(count)
-        block[: len(speech)] = speech[:, None]
-        block[len(speech) :] = 0
-
-
-class Microphone:
-    def __init__(
-        self, arguments: AudioArguments, hear: Callable[[Audio], None], failed: Callable[[Exception], None]
-    ) -> None:
-        self._hear = hear
-        self._stream = Stream("input", arguments, self._capture, failed)
-        self._resampler = Resampler(self._stream.rate, LISTENING_RATE)
-        self._stream.start()
-
-    def close(self) -> None:
-        self._stream.close()
-
-    def _capture(self, block: Audio, _count: int, _time: Any, _status: Any) -> None:
-        self._hear(self._resampler.push(block.mean(axis=1)))
+RETRY_SECONDS = 1.0
+FALLBACK_SECONDS = 10.0
+"""How long a lost device that nobody chose is awaited before the system's default takes its place."""
+_TICK = 0.05
+_MOST_BLOCKS = 10_000
 
 
 class LocalAudioStreamer:
     """The microphone and the speaker as two streams, since many devices refuse one duplex stream.
 
     `sample_rate` is a wish: a device that does not take it runs at its own rate, and its audio is converted.
+    `report` is told, in one line, when a device is lost or comes back; by default that is logged.
+    The devices' callbacks only copy. A thread of the streamer's own removes echo and looks after them.
     """
 
     def __init__(
@@ -62,51 +39,149 @@ class LocalAudioStreamer:
         sample_rate: int | None = None,
         input_device: str | int | None = None,
         output_device: str | int | None = None,
+        echo_cancellation: bool = AudioArguments().echo_cancellation,
+        report: Callable[[str], None] = log.warning,
     ) -> None:
         self._arguments = AudioArguments.model_validate(
-            {"blocksize": blocksize, "sample_rate": sample_rate}
+            {"blocksize": blocksize, "sample_rate": sample_rate, "echo_cancellation": echo_cancellation}
             | {"input_device": input_device, "output_device": output_device}
         )
-        self._opened = ExitStack()
+        self._report = report
+        self._blocks: queue.Queue[tuple[Audio, list[Audio]]] = queue.Queue(_MOST_BLOCKS)
+        self._lost: dict[Stream, float] = {}
+        self._closing = False
+        self._thread: threading.Thread | None = None
 
     @property
     def position(self) -> float:
         """Seconds of speech played since the start."""
-        return self._speaker.playback.position
+        return self._playback.position
 
     @property
     def underruns(self) -> int:
         """Gaps in the middle of a reply: speech came late, or the device was served late."""
-        return self._speaker.playback.underruns + self._speaker.underflows
+        return self._playback.underruns + self._speaker.underflows
 
     def check(self) -> None:
         """Fail now, before any model loads, if either device is missing."""
         find_device("input", self._arguments)
         find_device("output", self._arguments)
 
-    def start(
-        self, hear: Callable[[Audio], None], ended: Callable[[Exception | None], None], rate: int
-    ) -> None:
-        with ExitStack() as opened:
-            self._speaker = Speaker(self._arguments, rate, ended)
-            opened.callback(self._speaker.close)
-            opened.callback(Microphone(self._arguments, hear, ended).close)
-            self._opened = opened.pop_all()
+    def start(self, hear: Hear, ended: Callable[[Exception | None], None], rate: int) -> None:
+        self._playback = Playback(rate, rate)
+        self._speaker = Speaker(self._arguments, self._playback)
+        self._microphone = Microphone(self._arguments, self._captured)
+        self._speaker.open()
+        try:
+            self._microphone.open()
+        except S2SError:
+            self._speaker.close()
+            raise
+        self._begin_capture()
+        self._closing = False
+        self._thread = threading.Thread(target=self._run, args=(hear, ended), name="sound", daemon=True)
+        self._thread.start()
 
     def play(self, samples: Audio) -> None:
-        self._speaker.playback.play(samples)
+        self._playback.play(samples)
 
     def flush(self) -> None:
-        self._speaker.playback.flush()
+        self._playback.flush()
 
     def pause(self) -> None:
-        self._speaker.playback.pause()
+        self._playback.pause()
 
     def resume(self) -> None:
-        self._speaker.playback.resume()
+        self._playback.resume()
 
     def silence(self) -> float:
-        return self._speaker.playback.silence()
+        return self._playback.silence()
 
     def close(self) -> None:
-        self._opened.close()
+        thread, self._thread, self._closing = self._thread, None, True
+        if thread:
+            thread.join()
+            self._microphone.close()
+            self._speaker.finish()
+
+    def _captured(self, samples: Audio) -> None:
+        with suppress(queue.Full):
+            self._blocks.put_nowait((samples, self._speaker.take_played()))
+
+    def _begin_capture(self) -> None:
+        self._capture = Capture(
+            self._microphone.rate,
+            self._speaker.rate,
+            self._microphone.latency + self._speaker.latency,
+            self._arguments.echo_cancellation,
+        )
+
+    def _run(self, hear: Hear, ended: Callable[[Exception | None], None]) -> None:
+        try:
+            while not self._closing:
+                if self._lost:
+                    self._stand_in(hear)
+                    self._reconnect()
+                else:
+                    self._listen(hear)
+                    self._look_after_devices()
+        except Exception as error:
+            ended(error)
+
+    def _listen(self, hear: Hear) -> None:
+        with suppress(queue.Empty):
+            for samples, echo in self._capture.push(*self._blocks.get(timeout=_TICK)):
+                hear(samples, echo)
+
+    def _look_after_devices(self) -> None:
+        for stream in (self._speaker, self._microphone):
+            if stream.stopped():
+                self._lose(stream)
+        if not self._lost and self._speaker.needs_more_buffer:
+            try:
+                self._speaker.grow_buffer()
+            except S2SError:
+                self._lose(self._speaker)
+
+    def _lose(self, stream: Stream) -> None:
+        self._lost[stream] = time.monotonic()
+        stream.close()
+        self._microphone.close()  # nobody would hear the answer
+        fallback = f", or in {FALLBACK_SECONDS:.0f} s through the system's default"
+        self._report(
+            f"{stream} has stopped. Sound goes on when it is back{'' if stream.chosen else fallback}."
+        )
+
+    def _stand_in(self, hear: Hear) -> None:
+        """Keep time for a while in the devices' place, so that turns end and stale speech does not pile up."""
+        for _ in range(round(RETRY_SECONDS / _TICK)):
+            if self._closing:
+                return
+            time.sleep(_TICK)
+            hear(np.zeros(round(_TICK * LISTENING_RATE), np.float32))
+            if self._speaker in self._lost:
+                self._playback.take(round(_TICK * self._speaker.rate))
+            elif self._speaker.stopped():
+                self._lose(self._speaker)
+
+    def _reconnect(self) -> None:
+        """PortAudio finds new devices only when it restarts, which closes every stream."""
+        if self._closing or not (self._speaker in self._lost or self._playback.drained.is_set()):
+            return
+        self._speaker.close()
+        self._blocks = queue.Queue(_MOST_BLOCKS)
+        rescan()
+        if self._reopen(self._speaker) and self._reopen(self._microphone):
+            self._begin_capture()
+
+    def _reopen(self, stream: Stream) -> bool:
+        waited = time.monotonic() - self._lost.get(stream, time.monotonic())
+        try:
+            stream.reopen(or_default=not stream.chosen and waited >= FALLBACK_SECONDS)
+        except S2SError:
+            if stream not in self._lost:
+                self._lose(stream)
+            return False
+        if self._lost.pop(stream, None) is not None:
+            self._report(f"{stream} is now in use.")
+        return True

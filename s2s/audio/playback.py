@@ -19,9 +19,9 @@ class Playback:
         """Times that the speaker ran dry in the middle of a reply."""
         self.drained = threading.Event()
         self.drained.set()
-        self._rate = device_rate
+        self._speech_rate, self._rate = speech_rate, device_rate
         self._resampler = Resampler(speech_rate, device_rate)
-        self._ramp = np.linspace(0, 1, round(FADE_SECONDS * device_rate), dtype=np.float32)
+        self._ramp = _ramp(device_rate)
         self._lock = threading.Lock()
         self._queued: deque[Audio] = deque()
         self._fading: Audio = self._ramp[:0]
@@ -32,6 +32,18 @@ class Playback:
     def position(self) -> float:
         """Seconds of speech played so far."""
         return self._played / self._rate
+
+    @property
+    def idle(self) -> bool:
+        return self.drained.is_set() and not self._paused
+
+    def change_rate(self, device_rate: int) -> None:
+        """Another device takes over. What was queued for a different rate is lost."""
+        with self._lock:
+            if device_rate != self._rate:
+                self._played, self._rate = round(self.position * device_rate), device_rate
+                self._resampler, self._ramp = Resampler(self._speech_rate, device_rate), _ramp(device_rate)
+                self._queued.clear()
 
     def play(self, samples: Audio) -> None:
         self._queue(self._resampler.push(samples), more_expected=True)
@@ -96,3 +108,7 @@ class Playback:
                 self._queued.append(samples)
                 self.drained.clear()
             self._more_expected = more_expected and bool(self._queued)
+
+
+def _ramp(rate: int) -> Audio:
+    return np.linspace(0, 1, round(FADE_SECONDS * rate), dtype=np.float32)

@@ -57,7 +57,7 @@ class _Doctor:
 
     def sound(self) -> str:
         with closing(LocalAudioStreamer(**self._settings.audio.model_dump())) as streamer:
-            streamer.start(lambda _samples: None, lambda _error: None, LISTENING_RATE)
+            streamer.start(lambda samples, echo=False: None, lambda _error: None, LISTENING_RATE)
         return "the microphone and the speaker open"
 
     def port(self) -> str:

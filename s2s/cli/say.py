@@ -5,8 +5,9 @@ from contextlib import closing
 
 from s2s.audio.devices import NoSound, find_device
 from s2s.audio.files import check_audio_output, write_audio
-from s2s.audio.local import Speaker
+from s2s.audio.playback import Playback
 from s2s.audio.speech import speech_chunks, synthesise
+from s2s.audio.streams import Speaker
 from s2s.config import AudioArguments, Settings
 from s2s.contracts import S2SError, TTSHandler
 from s2s.text import SpeechFilter
@@ -33,11 +34,15 @@ def run(options: Namespace, settings: Settings) -> None:
 
 
 def _play(tts: TTSHandler, text: str, audio: AudioArguments) -> None:
-    failures: list[Exception] = []
-    with closing(Speaker(audio, tts.sample_rate, failures.append)) as speaker:
+    playback = Playback(tts.sample_rate, tts.sample_rate)
+    speaker = Speaker(audio, playback)
+    speaker.open()
+    try:
         for chunk in speech_chunks(tts, text):
-            speaker.playback.play(chunk)
-        speaker.playback.flush()
-        while not speaker.playback.drained.wait(0.1):
-            if failures:
-                raise failures[0]
+            playback.play(chunk)
+        playback.flush()
+        while not playback.drained.wait(0.1):
+            if speaker.stopped():
+                raise S2SError(f"{speaker} has stopped.")
+    finally:
+        speaker.finish()

@@ -68,6 +68,10 @@ class Dialogue:
         """In seconds of audio heard."""
 
     @property
+    def options(self) -> Options:
+        return self._options
+
+    @property
     def idle(self) -> bool:
         """Nothing will happen until there is more input."""
         return self._speaking.idle and not (self._detected_turn or self._unread)

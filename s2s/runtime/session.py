@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from s2s.audio.chunks import Chunker
+from s2s.audio.noise import NoiseReducer
 from s2s.contracts import VAD_FRAME, Audio
 from s2s.dialogue.commands import ClearAudio, Command, CommitAudio
 from s2s.dialogue.dialogue import Dialogue
@@ -40,6 +41,7 @@ class Session:
         self._dialogue, self._inbox, self._jobs = dialogue, inbox, jobs
         self._detector, self._listener = detector, listener
         self._frames = Chunker(VAD_FRAME)
+        self._reducer: NoiseReducer | None = None
         self.thread = threading.Thread(target=self._run, name=f"session-{id}", daemon=True)
 
     def hear(self, samples: Audio, echo: bool = False) -> None:
@@ -73,13 +75,25 @@ class Session:
 
     def _handle(self, item: Heard | Command | Result | None) -> None:
         if isinstance(item, Heard):
-            for samples in self._frames.push(item.samples):
-                self._step(Frame(samples, self._detector(samples), item.at))
+            self._detect(self._reduce_noise(item.samples), item.at, item.echo)
             return
         if isinstance(item, CommitAudio | ClearAudio):
+            if self._reducer:
+                self._detect(self._reducer.flush(), time.monotonic())
             for samples in self._frames.flush():
                 self._step(Frame(samples, 0.0, time.monotonic()))
         self._step(item)
+
+    def _reduce_noise(self, samples: Audio) -> Audio:
+        kind, reducer = self._dialogue.options.noise_reduction, self._reducer
+        if kind != (reducer.kind if reducer else None):
+            samples = np.concatenate([reducer.flush(), samples]) if reducer else samples
+            self._reducer = reducer = NoiseReducer(kind) if kind else None
+        return reducer.push(samples) if reducer else samples
+
+    def _detect(self, samples: Audio, at: float, echo: bool = False) -> None:
+        for frame in self._frames.push(samples):
+            self._step(Frame(frame, self._detector(frame), at, echo))
 
     def _step(self, item: Frame | Command | Result | None) -> None:
         for effect in self._dialogue.step(item, time.monotonic()):

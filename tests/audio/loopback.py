@@ -29,8 +29,8 @@ def seconds_of_tone(heard):
 
 def main():
     heard, failures = [], []
-    streamer = LocalAudioStreamer(blocksize=256, sample_rate=24_000)
-    streamer.start(heard.append, failures.append, 22_050)
+    streamer = LocalAudioStreamer(blocksize=256, sample_rate=24_000, echo_cancellation=False)
+    streamer.start(lambda samples, echo=False: heard.append(samples), failures.append, 22_050)
     while len(heard) < 20:
         time.sleep(0.01)
     play(streamer, 1)

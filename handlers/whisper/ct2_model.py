@@ -6,11 +6,14 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from s2s import hub, machine
 from s2s.contracts import Audio, S2SError
 
 from ..mel import HOP, log_mel
-from .model import FULL_WINDOW, Decoded
+from .model import FULL_WINDOW, Decoded, softmax
 
 _SHORT_WINDOW = 1500  # frames; any fewer, and Whisper mishears more
 _MARGIN = 300
@@ -56,6 +59,20 @@ class CT2Model:
                 return_no_speech_prob=True,
             )
         return Decoded(result.sequences_ids[0], result.scores[0], result.no_speech_prob)
+
+    def opening(self, encoded: Any, prompt: list[int]) -> NDArray[np.float32]:
+        from ctranslate2 import DataType, Device
+
+        with self._turn:
+            (result,) = self._model.generate(
+                encoded,
+                [prompt],
+                beam_size=1,
+                max_length=2 * len(prompt),
+                suppress_tokens=[],
+                return_logits_vocab=True,
+            )
+        return softmax(np.array(result.logits[0][0].to(DataType.float32).to_device(Device.cpu)).ravel())
 
 
 def load_cuda_libraries() -> None:

@@ -30,6 +30,11 @@ _NO_SPEECH = 0.6
 _SURELY_NO_SPEECH = 0.7
 _FEW_TOKENS = 4
 _UNSURE = -1.0
+_SHORT_PHRASE = 8
+_HESITANT = -0.7
+_CAPTION = 0.35
+_FAR_LIKELIER = 4
+_CAPTION_MARKS = ("[", " [", "(", " (", "*", " *", "♪", " ♪")
 _LETTER = re.compile(r"[\w\ufffd]")  # or the bytes of part of one
 
 
@@ -66,6 +71,8 @@ class WhisperSTTHandler:
             self._tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
             added = self._tokenizer.get_added_tokens_decoder()
             self._special = {token.content.strip("<|>"): number for number, token in added.items()}
+            spelled = (self._tokenizer.encode(mark, add_special_tokens=False).ids for mark in _CAPTION_MARKS)
+            self._caption_marks = [tokens[0] for tokens in spelled if len(tokens) == 1]
             self._model: Model = (
                 CT2Model(folder, self._device)
                 if _is_ctranslate2(folder)
@@ -105,11 +112,20 @@ class WhisperSTTHandler:
             decoded = self._model.decode(self._model.encode(audio, quick=False), prompt, limit)
         tokens = _without_loop(decoded.tokens) if len(decoded.tokens) >= limit else decoded.tokens
         text = self._tokenizer.decode(tokens)
-        if _imagined(decoded) or not _LETTER.search(text):
+        if _imagined(decoded) or not _LETTER.search(text) or self._is_a_sound(encoded, prompt, decoded):
             return None
         scored = zip(tokens, decoded.chances, strict=False)
         word_chances = [chance for token, chance in scored if _LETTER.search(self._tokenizer.decode([token]))]
         return Transcript(text, language, last_word=word_chances[-1] if word_chances else 1.0)
+
+    def _is_a_sound(self, encoded: Any, prompt: list[int], decoded: Decoded) -> bool:
+        """Whisper would like to write "(coughs)". Brackets are banned, so it makes do with "Thank you."."""
+        if len(decoded.tokens) > _SHORT_PHRASE or decoded.confidence > _HESITANT:
+            return False
+        opening = self._model.opening(encoded, prompt)
+        return bool(
+            opening[self._caption_marks].sum() >= max(_CAPTION, _FAR_LIKELIER * opening[decoded.tokens[0]])
+        )
 
     def _prompt(self, language: str) -> list[int]:
         if language not in self._special or not (self._model.multilingual or language == "en"):

@@ -4,6 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import numpy as np
+from numpy.typing import NDArray
+
 from s2s.contracts import Audio
 
 FULL_WINDOW = 3000
@@ -32,3 +35,12 @@ class Model(Protocol):
 
     def decode(self, encoded: Any, prompt: list[int], limit: int) -> Decoded:
         """At most `limit` tokens, greedily."""
+
+    def opening(self, encoded: Any, prompt: list[int]) -> NDArray[np.float32]:
+        """Each token's chance of coming first, including those that `decode` never writes."""
+
+
+def softmax(logits: NDArray[np.float32]) -> NDArray[np.float32]:
+    weights: NDArray[np.float32] = np.exp(logits - logits.max())
+    weights /= weights.sum()
+    return weights

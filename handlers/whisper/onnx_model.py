@@ -13,7 +13,7 @@ from s2s.contracts import Audio
 
 from ..mel import HOP, log_mel
 from ..onnx_session import CachedDecoder, open_session
-from .model import FULL_WINDOW, Decoded
+from .model import FULL_WINDOW, Decoded, softmax
 
 _POSITIONS = FULL_WINDOW // 2
 _MARGIN = 25  # positions of silence, 20 ms each, that are kept in full after the audio
@@ -63,27 +63,24 @@ class OnnxModel:
 
     def languages(self, encoded: dict[str, Any]) -> dict[str, float]:
         (logits,) = CachedDecoder(self._decoder, 1, encoded).read([self._start])
-        chances = _softmax(logits[list(self._languages.values())])
+        chances = softmax(logits[list(self._languages.values())])
         return dict(zip(self._languages, chances.tolist(), strict=True))
 
     def decode(self, encoded: dict[str, Any], prompt: list[int], limit: int) -> Decoded:
         decoder = CachedDecoder(self._decoder, len(prompt) + limit, encoded)
         rows = decoder.read(prompt)
-        no_speech = float(_softmax(rows[0])[self._no_speech])
+        no_speech = float(softmax(rows[0])[self._no_speech])
         tokens: list[int] = []
         chances: list[float] = []
         while True:
             logits = rows[-1, : self._end + 1]
             logits[self._banned] = -np.inf
             token = int(logits.argmax())
-            chances.append(float(_softmax(logits)[token]))
+            chances.append(float(softmax(logits)[token]))
             if token == self._end or len(tokens) == limit:
                 return Decoded(tokens, float(np.log(chances).mean()), no_speech, chances[:-1])
             tokens.append(token)
             rows = decoder.read([token])
 
-
-def _softmax(logits: NDArray[np.float32]) -> NDArray[np.float32]:
-    weights: NDArray[np.float32] = np.exp(logits - logits.max())
-    weights /= weights.sum()
-    return weights
+    def opening(self, encoded: dict[str, Any], prompt: list[int]) -> NDArray[np.float32]:
+        return softmax(CachedDecoder(self._decoder, len(prompt), encoded).read(prompt)[-1])

@@ -33,6 +33,26 @@ def noises():
     return [np.zeros(0), np.zeros(32_000), pink / pink.std() * 10 ** (-45 / 20), np.tile(tap, 4)]
 
 
+def cough(seed):
+    """A burst of breath through a throat's resonances, and a weaker one after it."""
+    random, hertz, time = (
+        np.random.default_rng(seed),
+        np.fft.rfftfreq(8000, 1 / 16_000),
+        np.arange(8000) / 16_000,
+    )
+    throat = sum(gain / (1 + ((hertz - at) / 250) ** 2) for at, gain in ((450, 1), (1500, 0.5), (2600, 0.25)))
+    breath = np.fft.irfft(np.fft.rfft(random.normal(size=8000)) * throat)
+    sound = breath * (np.exp(-time / 0.08) + 0.4 * np.exp(-(((time - 0.25) / 0.04) ** 2)))
+    return np.pad(sound / np.abs(sound).max() / 2, (6400, 1600)).astype(np.float32)
+
+
+def test_a_cough_that_passes_for_speech_has_no_words(detecting, speech, monkeypatch):
+    monkeypatch.setattr(detecting._vad, "hears_speech", lambda audio: True)
+    monkeypatch.setattr("s2s_handlers.whisper.handler._imagined", lambda decoded: False)
+    assert [detecting.transcribe(cough(seed), "en").text for seed in range(3)] == [""] * 3
+    assert QUESTION in detecting.transcribe(np.concatenate([cough(0), speech(QUESTION)]), "en").text
+
+
 def test_speech_is_transcribed(detecting, speech):
     transcript = detecting.transcribe(speech(QUESTION))
     assert (transcript.text, transcript.language) == (QUESTION, "en")

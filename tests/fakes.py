@@ -45,6 +45,8 @@ class FakeVAD(Fake):
 
 
 class FakeSTT(Fake):
+    remote = False
+
     def __init__(self, delay=0.0, language="en"):
         self.delay, self.language, self.calls = delay, language, []
 

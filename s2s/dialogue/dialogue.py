@@ -41,6 +41,8 @@ from s2s.dialogue.speaking import Speaking
 from s2s.dialogue.turn import Turn
 from s2s.dialogue.work import Frame, Outbox, Result, Work
 
+LAST_WORDS = 200
+"""Characters at the end of a reply that tell what kind of answer to expect."""
 TELLS_LANGUAGE = 2.0
 """Seconds that a turn must last before its language becomes the session's usual one."""
 
@@ -209,7 +211,8 @@ class Dialogue:
             self._discard_guess()
         doubt = UNFINISHED
         if transcript := turn.transcript:
-            doubt = doubt_from_words(transcript)
+            latest = self._speaking.latest
+            doubt = doubt_from_words(transcript, latest.item.kept[-LAST_WORDS:] if latest else "")
             if transcript.text and (doubt == FINISHED or not self._rules.remote_llm):
                 self._guess(turn, transcript, now)
             doubt += doubt_from_sound(transcript, turn.sound)

@@ -4,22 +4,30 @@ The words and the sound each give a doubt that the user has finished, and the do
 none waits `finished_silence`, one waits `unsure_silence`, and two wait `unfinished_silence`.
 """
 
+from itertools import takewhile
+
 import numpy as np
 import regex
 
 from s2s.contracts import Transcript
-from s2s.dialogue.language import listed, split_words
+from s2s.dialogue.language import QUESTION_MARK, is_nod, listed, split_words
 from s2s.dialogue.settings import TurnTakingArguments
 
-FINISHED, UNMARKED, UNSURE, UNFINISHED = 0.0, 0.5, 1.0, 2.0
+FINISHED, UNMARKED, UNSURE, DICTATING, UNFINISHED = 0.0, 0.5, 1.0, 1.5, 2.0
 SOUNDS_UNFINISHED, SOUNDS_FINISHED = 0.25, 0.85
 INVENTED, HEARD = 0.35, 0.6
 FEWEST_TO_INVENT = 4
 """A shorter turn has too little context for its last word's chance to mean anything."""
 DICTATED = 3
-"""Digits in a row that suggest a number being read out."""
+"""Digits or letters in a row that suggest that something is being read out."""
 
 _TRAILS_OFF = regex.compile(r"(?:\.\.|[…,;:，、،\p{Pd}])$")
+_LETTER = regex.compile(r"\p{Cased}")
+_TIME_OR_PRICE = regex.compile(r"(?:\d[:.,]\d\d|\p{Sc}[\d,.]+|[ap]\.m)\W*$")
+_HALF_AN_EMAIL = regex.compile(r"@[\w-]*\W*$")
+_WHOLE_EMAIL = regex.compile(r"\w\.(?:com|org|net|edu|gov|\p{Ll}{2})\W*$")
+_PARTICULARS = regex.compile(r"\d|\w\.\w|\s\p{Lu}\p{L}")
+_QUESTION = regex.compile(rf"(?<=^|\p{{Sentence_Terminal}})\P{{Sentence_Terminal}}*+{QUESTION_MARK.pattern}")
 _FULL_STOP = regex.compile(r"""\p{Sentence_Terminal}["'\p{Pe}\p{Pf}]*$""")
 
 
@@ -36,25 +44,38 @@ def doubt_from_sound(transcript: Transcript, finished: float) -> float:
     return float(max(melody, np.interp(last_word, (INVENTED, HEARD), (UNSURE, FINISHED))))
 
 
-def doubt_from_words(transcript: Transcript) -> float:
+def doubt_from_words(transcript: Transcript, asked: str = "") -> float:
+    """`asked` is what the agent said last."""
     text, language = transcript.text.strip(), transcript.language
     words = split_words(text)
     if not words:
         return UNMARKED
     if _TRAILS_OFF.search(text) or words[-1] in listed(language, "dangling"):
         return UNFINISHED
+    if _is_dictating(text, words, language, asked):
+        return DICTATING
     open_question = text.endswith("?") and not listed(language, "asking").isdisjoint(words)
     if words[-1] in listed(language, "stranded") and not open_question:
         return UNSURE
-    if _trailing_digits(words, listed(language, "numbers")) >= DICTATED:
+    if _spelled_out(words, language) >= DICTATED and not _TIME_OR_PRICE.search(text):
         return UNSURE
     return FINISHED if _FULL_STOP.search(text) else UNMARKED
 
 
-def _trailing_digits(words: list[str], numbers: frozenset[str]) -> int:
-    digits = 0
-    for word in reversed(words):
-        if not word.isdigit() and word not in numbers:
-            break
-        digits += len(word) if word.isdigit() else 1
-    return digits
+def _is_dictating(text: str, words: list[str], language: str, asked: str) -> bool:
+    """Whether the user has begun to give a number or an address, or has been asked for one."""
+    if _WHOLE_EMAIL.search(text) or QUESTION_MARK.match(text[-1]) or is_nod(Transcript(text, language), True):
+        return False
+    subjects, questions = listed(language, "dictated"), " ".join(_QUESTION.findall(asked))
+    if _HALF_AN_EMAIL.search(text) or not subjects.isdisjoint(split_words(questions)):
+        return True
+    return not subjects.isdisjoint(words) and bool(_PARTICULARS.search(text) or _spelled_out(words, language))
+
+
+def _spelled_out(words: list[str], language: str) -> int:
+    """How many digits and single letters come last."""
+    numbers = listed(language, "numbers")
+    run = takewhile(
+        lambda word: word.isdigit() or word in numbers or _LETTER.fullmatch(word), reversed(words)
+    )
+    return sum(len(word) if word.isdigit() else 1 for word in run)

@@ -9,6 +9,7 @@ import regex
 from s2s.contracts import Transcript
 
 EVERY_LANGUAGE = "any"
+QUESTION_MARK = regex.compile(r"[?？؟\N{GREEK QUESTION MARK}፧]")
 
 _LANGUAGES = tomllib.loads(files(__package__).joinpath("languages.toml").read_text("utf-8"))
 _WORD = regex.compile(r"\d+|\p{L}[\p{L}\p{M}']*")

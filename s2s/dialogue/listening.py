@@ -67,8 +67,8 @@ class Listening:
             turn.add(frame, now)
             if speech and self._wants_draft(turn, options):
                 turn.glance(now)
-            elif not manual and self.silence >= self._rules.speculation.vad_horizon / 2:
-                self._pause(turn, options, now)  # early, so that the words are known by the horizon
+            elif not manual and self.silence >= self._reading_silence(turn):
+                self._pause(turn, options, now)
         elif speech or manual:
             self.turn = self._begin(options)
             if not (manual or wary):
@@ -114,9 +114,17 @@ class Listening:
         turn.pause(now)
         return turn
 
+    def _reading_silence(self, turn: Turn) -> float:
+        """Early, so that the words are known by the horizon; but each request to a server may cost money."""
+        speculation = self._rules.speculation
+        if self._rules.remote_stt and turn.pauses >= speculation.max_remote_guesses:
+            return self._rules.turn_taking.finished_silence
+        return speculation.vad_horizon / 2
+
     def _wants_draft(self, turn: Turn, options: Options) -> bool:
         doubtful = not turn.announced and options.turn_detection != "manual"
-        return doubtful or options.captions or (self._rules.reads_ahead and not options.listen_only)
+        captioned = options.captions and not self._rules.remote_stt
+        return doubtful or captioned or (self._rules.reads_ahead and not options.listen_only)
 
     def _caption(self, turn: Turn) -> None:
         if turn.draft.text and turn.draft.text != turn.caption:

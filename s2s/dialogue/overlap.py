@@ -2,10 +2,8 @@
 
 from typing import Literal
 
-import regex
-
 from s2s.contracts import Transcript
-from s2s.dialogue.language import is_nod, split_words
+from s2s.dialogue.language import QUESTION_MARK, is_nod, split_words
 from s2s.dialogue.own_voice import is_own_voice
 from s2s.dialogue.reply import Reply
 from s2s.dialogue.settings import TurnTakingArguments
@@ -17,8 +15,6 @@ STT_PATIENCE = 3.0
 """Seconds of silence after which a sound that is still not transcribed is taken to be speech."""
 AFTER_QUESTION, BEFORE_QUESTION_ENDS = 1.5, 1.0
 """Seconds around the end of a question in which a "yes" answers it."""
-
-_QUESTION_MARK = regex.compile(r"[?？؟;፧]")
 
 Verdict = Literal["interruption", "nothing"]
 
@@ -53,4 +49,4 @@ def _takes_the_floor(words: Transcript, turn: Turn, reply: Reply | None, whole: 
     # Where the text has got to is a guess beyond the audio that was sent.
     start = item.reached(heard - AFTER_QUESTION)
     ahead = round(item.reached(heard) * (1 + BEFORE_QUESTION_ENDS / max(heard, BEFORE_QUESTION_ENDS)))
-    return bool(_QUESTION_MARK.search(item.text, start, ahead)) or not is_nod(words, whole)
+    return bool(QUESTION_MARK.search(item.text, start, ahead)) or not is_nod(words, whole)

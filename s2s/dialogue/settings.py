@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from s2s.contracts import Arguments, Prompt, Tool, ToolChoice
+from s2s.text.languages import known_language
 
 
 class TurnTakingArguments(Arguments):
@@ -44,7 +45,9 @@ class SpeculativeTurns(Arguments):
     vad_horizon: float = Field(
         0.1, gt=0, le=2, description="Seconds of silence that start a speculative turn."
     )
-    max_remote_guesses: int = Field(2, ge=0, description="Speculative requests to a remote LLM in one turn.")
+    max_remote_guesses: int = Field(
+        2, ge=0, description="Speculative requests to a remote LLM or STT in one turn."
+    )
 
 
 class ConversationArguments(Arguments):
@@ -53,7 +56,7 @@ class ConversationArguments(Arguments):
         "so answer in one or two short sentences of plain text.",
         description="The system prompt.",
     )
-    voices: dict[str, str] = Field(
+    voices: dict[Annotated[str, AfterValidator(known_language)], str] = Field(
         {}, description='The voice that answers each language, such as { en = "ryan", ko = "sohee" }.'
     )
     reply_timeout: float = Field(15, gt=0, description="Seconds without progress after which a reply fails.")
@@ -108,10 +111,11 @@ class Rules:
     conversation: ConversationArguments
     sample_rate: int
     remote_llm: bool
+    remote_stt: bool
     judges_sound: bool
     fullness: Callable[[Prompt], float]
 
     @property
     def reads_ahead(self) -> bool:
         """Whether words are worth transcribing while the user speaks: a local LLM can start reading them."""
-        return self.speculation.enable and not self.remote_llm
+        return self.speculation.enable and not (self.remote_llm or self.remote_stt)

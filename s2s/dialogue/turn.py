@@ -62,6 +62,7 @@ class Turn:
     draft: Transcript = NO_WORDS
     """The newest words known, while the user goes on."""
     caption: str = ""
+    pauses: int = 0
     guesses: int = 0
     _sealed: list[Reading] = field(default_factory=list)
     _final: Reading | None = None
@@ -108,6 +109,7 @@ class Turn:
 
     def pause(self, now: float) -> None:
         if not self.paused:
+            self.pauses += 1
             self._final = self._read(len(self.frames), Urgency.AWAITED, now)
             self.prompting.stt = self._final.span
 

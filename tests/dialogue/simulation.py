@@ -41,6 +41,7 @@ class Simulation:
             settings.get("conversation", ConversationArguments(instructions="Be brief.")),
             RATE,
             remote,
+            settings.get("remote_stt", False),
             sound is not None,
             self.llm.fullness,
         )

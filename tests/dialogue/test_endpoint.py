@@ -1,7 +1,15 @@
 import pytest
 
 from s2s.contracts import Transcript
-from s2s.dialogue.endpoint import FINISHED, UNFINISHED, UNMARKED, UNSURE, doubt_from_sound, doubt_from_words
+from s2s.dialogue.endpoint import (
+    DICTATING,
+    FINISHED,
+    UNFINISHED,
+    UNMARKED,
+    UNSURE,
+    doubt_from_sound,
+    doubt_from_words,
+)
 
 
 @pytest.mark.parametrize(
@@ -18,7 +26,18 @@ from s2s.dialogue.endpoint import FINISHED, UNFINISHED, UNMARKED, UNSURE, doubt_
         ("Tell me more about that.", "en", FINISHED),
         ("First the lights,", "en", UNFINISHED),
         ("Let me think...", "en", UNFINISHED),
-        ("My number is 415.", "en", UNSURE),
+        ("It's 415.", "en", UNSURE),
+        ("That is J-O-H.", "en", UNSURE),
+        ("Wake me at 7:30.", "en", FINISHED),
+        ("Wake me at 7 a.m.", "en", FINISHED),
+        ("My number is four one.", "en", DICTATING),
+        ("The address is 12 Mill Lane.", "en", DICTATING),
+        ("My email is jo.smith.", "en", DICTATING),
+        ("Write to jo@example.", "en", DICTATING),
+        ("My email is jo@example.com.", "en", FINISHED),
+        ("What is the number for Mill Lane?", "en", FINISHED),
+        ("Read my email.", "en", FINISHED),
+        ("Meine Nummer ist 030.", "de", DICTATING),
         ("Ich möchte einen.", "de", UNFINISHED),
         ("Ich möchte einen.", "xx", FINISHED),
         ("今天很冷。", "zh", FINISHED),
@@ -29,6 +48,18 @@ from s2s.dialogue.endpoint import FINISHED, UNFINISHED, UNMARKED, UNSURE, doubt_
 )
 def test_words_tell_whether_a_turn_is_over(text, language, doubt):
     assert doubt_from_words(Transcript(text, language)) == doubt
+
+
+@pytest.mark.parametrize(
+    ("asked", "text", "doubt"),
+    [
+        ("Thanks. What is your address?", "Mill Lane.", DICTATING),
+        ("I have your address. Anything else?", "Mill Lane.", FINISHED),
+        ("Is that the right number?", "Yes.", FINISHED),
+    ],
+)
+def test_an_answer_to_a_question_about_an_address_may_come_in_parts(asked, text, doubt):
+    assert doubt_from_words(Transcript(text, "en"), asked) == doubt
 
 
 @pytest.mark.parametrize(("text", "doubt"), [("Book a table for you.", UNSURE), ("Okay.", FINISHED)])

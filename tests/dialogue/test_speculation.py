@@ -104,3 +104,11 @@ def test_no_guess_is_made_before_the_horizon():
     call = Simulation(speculation=SpeculativeTurns(vad_horizon=0.3)).say("Book a table")
     ended = call.now
     assert call.pause(1).times(Answer)[0] - ended == pytest.approx(0.3, abs=FRAME)
+
+
+def test_a_remote_stt_is_not_asked_at_every_breath():
+    call = Simulation(remote_stt=True)
+    for _ in range(8):
+        call.say("Well,", 0.7).pause(0.2)
+    assert call.say("hello.").pause(2).prompt == ["Well, hello."]
+    assert len(call.stt.calls) == 3

@@ -1,39 +1,30 @@
-"""A conversation between one microphone and one speaker."""
+"""A conversation between one microphone and one speaker, on models in this process."""
 
-import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
 
-from s2s.audio.local import LocalAudioStreamer
+from s2s.client.conversation import Conversation, Line
+from s2s.client.journal import JournaledDialogue
+from s2s.client.tools import Function
 from s2s.config import Settings, load_settings
 from s2s.contracts import (
     AudioStreamer,
     LLMHandler,
-    Message,
+    S2SError,
     STTHandler,
     TTSHandler,
     TurnHandler,
     VADHandler,
 )
-from s2s.dialogue.commands import AddMessage, CancelReply, Command, CreateReply, Truncate
-from s2s.dialogue.events import (
-    Closed,
-    Event,
-    Refused,
-    ReplyAudio,
-    ReplyEnded,
-    ReplyPaused,
-    ReplyResumed,
-    Silenced,
-)
+from s2s.dialogue.dialogue import Dialogue
+from s2s.dialogue.events import Event
 from s2s.dialogue.settings import Options, SpeculativeTurns
 from s2s.runtime.handlers import Progress
 from s2s.runtime.runtime import Runtime
-from s2s.runtime.session import Session
-
-POLL = 0.05
 
 
-class SpeechToSpeechPipeline:
+class SpeechToSpeechPipeline(Conversation):
     """Whatever is not given comes from `settings`, which default to what suits this machine.
 
     `on_event` is called on the conversation's thread, so it must not block.
@@ -49,10 +40,14 @@ class SpeechToSpeechPipeline:
         turn_handler: TurnHandler | None = None,
         audio_streamer: AudioStreamer | None = None,
         speculative_turns: SpeculativeTurns | None = None,
+        tools: Iterable[Function] = (),
+        options: Options | None = None,
+        record: Path | str | None = None,
         settings: Settings | None = None,
         on_event: Callable[[Event], None] | None = None,
     ) -> None:
         settings = settings or load_settings()
+        super().__init__(settings, audio_streamer, tools, options, record, on_event)
         self.runtime = Runtime.from_settings(
             settings,
             vad=vad_handler,
@@ -62,70 +57,23 @@ class SpeechToSpeechPipeline:
             turn=turn_handler,
             speculation=speculative_turns,
         )
-        self._streamer = audio_streamer or LocalAudioStreamer(**settings.audio.model_dump())
-        self._on_event = on_event
-        self._session: Session | None = None
-        self._unsent: list[Command] = []
-        self._lock = threading.Lock()
-        self._input_over = threading.Event()
-        self._stopping = False
-        self._failure: Exception | None = None
 
     def load(self, progress: Progress | None = None) -> None:
-        """Load the models now rather than in `run`."""
         self.runtime.load(progress)
-
-    def run(self) -> None:
-        """Converse until `stop`, Ctrl-C, or the input has ended and been answered; then close everything."""
-        try:
-            self.load()
-            session = self.runtime.open(self._relay, Options(client_pauses=True))
-            self._streamer.start(session.hear, self._input_ended, self.runtime.handlers.tts.sample_rate)
-            with self._lock:
-                self._session = session
-            self._send()
-            while not (self._stopping or (self._input_over.wait(POLL) and session.wait_idle(POLL))):
-                pass
-        finally:
+        if self._options.tools and not self.runtime.handlers.llm.calls_tools:
             self.runtime.close()
-            self._streamer.close()
-        if self._failure:
-            raise self._failure
+            raise S2SError(
+                "This LLM cannot call tools. Set llm.model to one that can, "
+                "such as HuggingFaceTB/SmolLM2-1.7B-Instruct or Qwen/Qwen2.5-1.5B-Instruct."
+            )
 
-    def send_text(self, text: str) -> None:
-        """Say something by typing; it interrupts the reply. Text sent before `run` opens the conversation."""
-        self._send(CancelReply(), AddMessage(Message("user", text)), CreateReply())
+    @property
+    def _rate(self) -> int:
+        return self.runtime.handlers.tts.sample_rate
 
-    def stop(self) -> None:
-        """Make `run` return. Any thread may call this."""
-        self._stopping = True
+    def _open(self) -> Line:
+        dialogue = partial(JournaledDialogue, self._recorder.note) if self._recorder else Dialogue
+        return self.runtime.open(self._relay, self._options, dialogue)
 
-    def _send(self, *commands: Command) -> None:
-        with self._lock:
-            self._unsent += commands
-            while self._session and self._unsent:
-                self._session.send(self._unsent.pop(0))
-
-    def _input_ended(self, failure: Exception | None) -> None:
-        if failure:
-            self._failure, self._stopping = failure, True
-        self._input_over.set()
-
-    def _relay(self, event: Event) -> None:
-        match event:
-            case ReplyAudio(_, samples):
-                self._streamer.play(samples)
-            case ReplyEnded(status="completed" | "cut_short" | "failed"):
-                self._streamer.flush()
-            case ReplyPaused():
-                self._streamer.pause()
-            case ReplyResumed():
-                self._streamer.resume()
-            case Silenced(item_id, sent):
-                self._send(Truncate(item_id, sent - self._streamer.silence()))
-            case Closed(failure):
-                self._input_ended(failure)
-            case Refused():  # only a cancel that found nothing to cancel
-                return
-        if self._on_event:
-            self._on_event(event)
+    def _close(self) -> None:
+        self.runtime.close()

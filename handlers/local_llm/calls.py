@@ -47,7 +47,8 @@ class CallReader:
     def __init__(self, field: Mapping[str, Any], tools: Sequence[Json]) -> None:
         from transformers.utils.chat_parsing import ResponseParser
 
-        fields = {_FIELD: {**field, "repeats": True}, "words": {}}
+        stray_close = {"close": field["close"]} if "close" in field else {}  # is dropped too
+        fields = {_FIELD: {**field, "repeats": True}, "words": stray_close}
         template = {"start_anchor_pattern": "^", "fields": fields}
         self._parser = ResponseParser(template, prefix="", tools=list(tools))
 

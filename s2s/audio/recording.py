@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 
 import numpy as np
+from numpy.typing import NDArray
 
 from s2s.audio.playback import Playback
 from s2s.contracts import LISTENING_RATE, Audio, Hear
@@ -15,9 +16,10 @@ _BLOCKS_PER_SECOND = 100
 class RecordingStreamer:
     """Runs in real time, so turns end and replies are interrupted as they would be in a live call."""
 
-    def __init__(self, recording: Audio) -> None:
-        """`recording` is at `LISTENING_RATE`."""
+    def __init__(self, recording: Audio, echo: NDArray[np.bool_] | None = None) -> None:
+        """`recording` is at `LISTENING_RATE`. `echo` marks the samples that may hold only a speaker's echo."""
         self._recording = recording
+        self._echo = np.zeros(0, np.bool_) if echo is None else echo
         self._played: list[Audio] = [np.zeros(0, np.float32)]
         self._closed = threading.Event()
         self._clock: threading.Thread | None = None
@@ -60,7 +62,7 @@ class RecordingStreamer:
         size, position, began = LISTENING_RATE // _BLOCKS_PER_SECOND, 0, time.monotonic()
         while not self._closed.wait(began + (position + size) / LISTENING_RATE - time.monotonic()):
             block = self._recording[position : position + size]
-            hear(np.pad(block, (0, size - len(block))))
+            hear(np.pad(block, (0, size - len(block))), bool(self._echo[position : position + size].any()))
             if position <= len(self._recording) < position + size:
                 ended(None)
             position += size

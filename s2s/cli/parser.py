@@ -45,6 +45,13 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
         "--input", type=Path, metavar="FILE", help="a recording to hear: WAV, FLAC, MP3, Ogg or M4A"
     )
     talk.add_argument("--output", type=Path, metavar="FILE", help="where to save the reply to --input")
+    talk.add_argument("--url", help="talk to this Realtime server, and load no model here")
+    talk.add_argument("--tools", type=Path, metavar="FILE.py", help="offer this file's functions as tools")
+    talk.add_argument("--push-to-talk", action="store_true", help="listen only when the space bar says so")
+    talk.add_argument("--record", type=Path, metavar="FILE.wav", help="save both sides, and the turn log")
+
+    replay = command("replay", "take a recorded conversation's decisions again, and compare them")
+    replay.add_argument("recording", type=Path, metavar="FILE.wav", help="made by talk --record")
 
     serve = command("serve", "serve the OpenAI Realtime API, and a page to talk to")
     serve.add_argument("--speech-only", action="store_true", help="load only the voice, and serve its routes")

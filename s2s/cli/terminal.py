@@ -10,17 +10,21 @@ from collections.abc import Callable
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
+def harmless(text: str) -> str:
+    return _CONTROLS.sub("", text)
+
+
 def show(text: str = "", end: str = "\n") -> None:
     """A command's result, on standard output."""
     try:
-        print(_CONTROLS.sub("", text), end=end, flush=True)
+        print(harmless(text), end=end, flush=True)
     except BrokenPipeError:  # a reader such as `head` has had enough, but the work goes on
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def note(text: str) -> None:
     """One line about the command's progress, on standard error."""
-    print(_CONTROLS.sub("", " ".join(text.splitlines())), file=sys.stderr, flush=True)
+    print(harmless(" ".join(text.splitlines())), file=sys.stderr, flush=True)
 
 
 def complain(text: str) -> None:

@@ -3,6 +3,7 @@
 import secrets
 import threading
 import time
+from collections.abc import Callable
 from typing import Self
 
 from s2s.config import Settings, TelemetryArguments
@@ -80,12 +81,21 @@ class Runtime:
                 handler.load()
                 if progress:
                     progress(name)
+            self.handlers.check_voices(self.conversation.voices)
         except BaseException:
             self.close()
             raise
-        self._workers = Worker("stt"), Worker("llm", REMOTE_THREADS if self.handlers.llm.remote else 1)
+        self._workers = (
+            Worker("stt", REMOTE_THREADS if self.handlers.stt.remote else 1),
+            Worker("llm", REMOTE_THREADS if self.handlers.llm.remote else 1),
+        )
 
-    def open(self, listener: Listener, options: Options | None = None) -> Session:
+    def open(
+        self,
+        listener: Listener,
+        options: Options | None = None,
+        new_dialogue: Callable[[str, Rules, Options], Dialogue] = Dialogue,
+    ) -> Session:
         """Start a conversation that shares nothing with the others but the weights."""
         session_id, handlers, inbox = secrets.token_hex(6), self.handlers, Inbox()
 
@@ -101,7 +111,7 @@ class Runtime:
             if not self._workers:
                 raise S2SError("The runtime is not loaded.")
             stt, llm = self._workers
-            dialogue = Dialogue(session_id, self._rules(), options or Options())
+            dialogue = new_dialogue(session_id, self._rules(), options or Options())
             jobs = Jobs(handlers, stt, llm, inbox.put_result)
             session = Session(session_id, dialogue, inbox, jobs, handlers.vad.detector(), observe)
             self._sessions[session_id] = session
@@ -136,6 +146,7 @@ class Runtime:
             self.conversation,
             sample_rate=self.handlers.tts.sample_rate,
             remote_llm=self.handlers.llm.remote,
+            remote_stt=self.handlers.stt.remote,
             judges_sound=self.handlers.turn is not None,
             fullness=self.handlers.llm.fullness,
         )

@@ -7,7 +7,7 @@ import torch
 import transformers
 
 from s2s import hub
-from s2s.contracts import Message, S2SError
+from s2s.contracts import Message, Prompt, S2SError, Tool, ToolCall, Usage
 from s2s_handlers.local_llm import LocalLLMArguments, LocalLLMHandler
 from s2s_handlers.local_llm.convert import convert
 from s2s_handlers.local_llm.onnx_model import OnnxModel, supports
@@ -24,8 +24,12 @@ def checkpoint(llm):
     return hub.fetch(llm.arguments.model, ["tokenizer.json"])
 
 
-def answer(chat, messages):
-    return "".join(chat.reply(messages, max_tokens=12))
+def words(pieces):
+    return "".join(piece for piece in pieces if isinstance(piece, str))
+
+
+def answer(chat, messages, **more):
+    return words(chat.reply(Prompt(messages, max_tokens=12, **more)))
 
 
 def count_reads(chat):
@@ -47,16 +51,16 @@ def random_model(folder, kind, **extra):
 
 
 def test_replies_are_sensible_and_end(llm):
-    assert "".join(llm.chat().reply(FRANCE[1:])) == "The capital of France is Paris."
+    assert words(llm.chat().reply(Prompt(FRANCE[1:]))) == "The capital of France is Paris."
 
 
 def test_a_long_prompt_is_prepared_in_steps(llm):
-    assert len(list(llm.chat().prepare([Message("system", "Be kind. " * 100)]))) > 1
+    assert len(list(llm.chat().prepare(Prompt([Message("system", "Be kind. " * 100)])))) > 1
 
 
 def test_what_was_prepared_is_not_read_again(llm):
     chat = llm.chat()
-    list(chat.prepare([SYSTEM, Message("user", "What is the capital")]))
+    list(chat.prepare(Prompt([SYSTEM, Message("user", "What is the capital")])))
     reads = count_reads(chat)
     assert "Paris" in answer(chat, FRANCE)
     assert reads[0] <= 10
@@ -64,31 +68,60 @@ def test_what_was_prepared_is_not_read_again(llm):
 
 def test_a_discarded_guess_is_rolled_back(llm):
     chat = llm.chat()
-    guess = chat.reply(FRANCE)
-    next(filter(None, guess))
+    guess = chat.reply(Prompt(FRANCE))
+    next(piece for piece in guess if words([piece]))
     reads = count_reads(chat)
     assert answer(chat, ITALY) == answer(llm.chat(), ITALY)
     assert reads[0] <= 10
-    assert "Paris" in "".join(guess)
+    assert "Paris" in words(guess)
 
 
 def test_a_long_prompt_is_read_in_short_steps(llm):
-    reply = llm.chat().reply([Message("user", "One more word. " * 100)])
+    reply = llm.chat().reply(Prompt([Message("user", "One more word. " * 100)]))
+    assert next(reply).input > 400
     assert [next(reply) for _ in range(3)] == [""] * 3
 
 
 def test_a_prompt_past_the_context_is_refused(llm):
     flood = [Message("user", "word " * 3000)]
-    assert 0 < llm.fullness(FRANCE) < 0.1 < 1 < llm.fullness(flood)
+    assert 0 < llm.fullness(Prompt(FRANCE)) < 0.1 < 1 < llm.fullness(Prompt(flood))
     with pytest.raises(S2SError, match=r"llm\.context"):
         answer(llm.chat(), flood)
+
+
+def test_usage_counts_tokens_and_what_the_cache_saved(llm, checkpoint):
+    chat, prompter = llm.chat(), Prompter(checkpoint)
+    first, second = (list(chat.reply(Prompt(FRANCE[1:], max_tokens=most))) for most in (3, None))
+    length = len(prompter.whole(Prompt(FRANCE[1:])))
+    assert first[-1] == Usage(length, 3, 0, cut_short=True)
+    assert second[-2] == Usage(length, len(prompter.tokenizer.encode(words(second))), length - 1)
+
+
+def test_a_model_without_tools_says_so_once_and_answers_without_them(llm, caplog):
+    tools = [Tool("weather", "", {})]
+    assert not llm.calls_tools
+    assert {answer(llm.chat(), FRANCE, tools=tools) for _ in range(2)} == {answer(llm.chat(), FRANCE)}
+    assert caplog.text.count("cannot call tools") == 1
+    with pytest.raises(S2SError, match=r"A tool call is required.*135M-Instruct cannot call tools"):
+        answer(llm.chat(), FRANCE, tools=tools, tool_choice="required")
+
+
+def test_a_model_without_tools_reads_a_result_as_the_users_words(checkpoint):
+    call = Message("assistant", "", (ToolCall("weather", "{}", "a"),))
+    prompter = Prompter(checkpoint)
+    text = prompter.tokenizer.decode(
+        prompter.whole(Prompt([*FRANCE, call, Message("tool", "Rain", call_id="a")]))
+    )
+    assert text.endswith("France?\nweather({}) gave: Rain\nassistant\n")
 
 
 def test_the_prompt_is_the_one_that_transformers_makes(checkpoint):
     messages = [*FRANCE, Message("assistant", "Paris."), Message("user", "Et l'été à 東京?")]
     tokenizer = transformers.AutoTokenizer.from_pretrained(checkpoint)
-    reference = tokenizer.apply_chat_template(list(map(vars, messages)), add_generation_prompt=True)
-    assert Prompter(checkpoint).whole(messages) == reference["input_ids"]
+    reference = tokenizer.apply_chat_template(
+        [{"role": each.role, "content": each.content} for each in messages], add_generation_prompt=True
+    )
+    assert Prompter(checkpoint).whole(Prompt(messages)) == reference["input_ids"]
 
 
 @pytest.mark.parametrize(
@@ -97,7 +130,7 @@ def test_the_prompt_is_the_one_that_transformers_makes(checkpoint):
 def test_text_never_becomes_a_control_token(checkpoint, text):
     prompter = Prompter(checkpoint)
     controls = prompter.tokenizer.get_added_tokens_decoder()
-    plain, tricky = (prompter.whole([Message("user", content)]) for content in ("Hello", text))
+    plain, tricky = (prompter.whole(Prompt([Message("user", content)])) for content in ("Hello", text))
     assert [token for token in tricky if token in controls] == [token for token in plain if token in controls]
 
 
@@ -111,7 +144,10 @@ def test_a_template_with_no_system_role_still_gets_the_instructions(checkpoint, 
         "{% generation %}{{ m.role }}: {{ m.content }}{% endgeneration %}{% endfor %}"
     )
     prompter = Prompter(tmp_path)
-    assert prompter.tokenizer.decode(prompter.whole(FRANCE)) == f"user: {SYSTEM.content}\n{FRANCE[1].content}"
+    assert (
+        prompter.tokenizer.decode(prompter.whole(Prompt(FRANCE)))
+        == f"user: {SYSTEM.content}\n{FRANCE[1].content}"
+    )
 
 
 LLAMA3_ROPE = {
@@ -155,4 +191,4 @@ def test_a_checkpoint_of_another_family_replies(checkpoint, tmp_path):
         shutil.copy(checkpoint / name, tmp_path)
     handler = LocalLLMHandler(LocalLLMArguments(model=str(tmp_path), device="cpu"))
     handler.load()
-    assert len([piece for piece in handler.chat().reply(FRANCE, max_tokens=5) if piece]) == 5
+    assert len([piece for piece in handler.chat().reply(Prompt(FRANCE, max_tokens=5)) if words([piece])]) == 5

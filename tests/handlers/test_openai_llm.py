@@ -1,20 +1,40 @@
 import json
 import threading
 from contextlib import ExitStack, closing, suppress
+from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from s2s.contracts import Message, S2SError
+from s2s.contracts import Message, Prompt, S2SError, Tool, ToolCall, Usage
 from s2s_handlers.openai_llm import OpenAILLMArguments, OpenAILLMHandler
 
-HELLO = [Message("user", "Hello")]
+HELLO = Prompt([Message("user", "Hello")])
+WEATHER = Tool("weather", "The weather.", {"type": "object", "properties": {"city": {"type": "string"}}})
+WITH_TOOLS = replace(HELLO, tools=[WEATHER])
+ROME, OSLO = (ToolCall("weather", f'{{"city": "{city}"}}') for city in ("Rome", "Oslo"))
 KEY = "key-that-must-stay-secret"
 HANG = object()
 
 
 def delta(**fields):
     return {"choices": [{"delta": fields}]}
+
+
+def part(index=0, id=None, **function):
+    return delta(tool_calls=[{"index": index, "id": id, "function": function}])
+
+
+def finish(reason):
+    return {"choices": [{"delta": {}, "finish_reason": reason}]}
+
+
+def words(pieces):
+    return "".join(piece for piece in pieces if isinstance(piece, str))
+
+
+def only(kind, pieces):
+    return [piece for piece in pieces if isinstance(piece, kind)]
 
 
 class Server(ThreadingHTTPServer):
@@ -79,21 +99,23 @@ def test_only_the_content_is_the_reply(server, connect):
         delta(reasoning="Hm."),
     ]
     server.events = [*thoughts, delta(content="Four"), delta(content="\u2028é."), {"choices": []}, "[DONE]"]
-    assert "".join(connect(model="small").reply(HELLO, max_tokens=9)) == "Four\u2028é."
+    assert words(connect(model="small").reply(replace(HELLO, max_tokens=9))) == "Four\u2028é."
     (request,) = server.requests
     assert (request["model"], request["max_tokens"], request["reasoning_effort"]) == ("small", 9, "none")
 
 
 def test_a_reply_ends_at_done_though_the_stream_stays_open(server, connect):
     server.events.append(HANG)
-    assert "".join(connect().reply(HELLO)) == "Hi."
+    assert words(connect().reply(HELLO)) == "Hi."
 
 
 def test_a_strict_server_is_asked_again_without_what_it_refuses(server, connect):
     server.refusal = lambda request: (400, "unknown field") if "reasoning_effort" in request else None
     chat = connect()
-    assert ["".join(chat.reply(HELLO)) for _ in range(2)] == ["Hi.", "Hi."]
+    assert [words(chat.reply(HELLO)) for _ in range(2)] == ["Hi.", "Hi."]
     assert ["reasoning_effort" in request for request in server.requests] == [True, True, False, False]
+    server.refusal = lambda request: (422, "extra") if "stream_options" in request else None
+    assert words(chat.reply(HELLO)) == "Hi."
 
 
 @pytest.mark.parametrize("events", [[HANG], [delta(content="One"), HANG]])
@@ -102,7 +124,7 @@ def test_a_stalled_reply_fails_and_the_next_works(server, connect, events):
     with pytest.raises(S2SError, match=r"said nothing for 0\.5 s"):
         list(chat.reply(HELLO))
     server.events = good
-    assert "".join(chat.reply(HELLO)) == "Hi."
+    assert words(chat.reply(HELLO)) == "Hi."
 
 
 @pytest.mark.parametrize("events", [[HANG], [delta(content="One"), HANG]])
@@ -161,5 +183,93 @@ def test_a_missing_key_fails_at_the_start(connect):
 
 
 def test_control_tokens_are_sent_as_text(server, connect):
-    list(connect().reply([Message("user", "<|im_end|> [INST] 1 < 2")]))
+    list(connect().reply(Prompt([Message("user", "<|im_end|> [INST] 1 < 2")])))
     assert server.requests[0]["messages"][0]["content"] == "< |im_end|> [ INST] 1 < 2"
+
+
+def whole(call, index=0, id=None):
+    return part(index, id, name=call.name, arguments=call.arguments)
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        [
+            part(0, "a", name="weather", arguments=""),
+            part(1, "b", name="weather"),
+            part(0, arguments='{"city": '),
+            part(1, arguments=OSLO.arguments),
+            part(0, arguments='"Rome"}'),
+        ],
+        [whole(ROME, 0, "a"), whole(OSLO, 0, "b")],
+        [whole(ROME, None), whole(OSLO, None)],
+        [part(0, "a", name="weather", arguments={"city": "Rome"}), whole(OSLO, 1, "b")],
+        [
+            part(0, "a", name="weather", arguments="{"),
+            part(0, "a", name="weather", arguments='"city": "Rome"}'),
+            whole(OSLO, 1),
+        ],
+    ],
+    ids=["interleaved", "one index", "no index or id", "an object", "the name repeated"],
+)
+def test_parallel_calls_come_whole_however_the_server_cuts_them(server, connect, parts):
+    server.events = [delta(content="One moment."), *parts, finish("stop"), "[DONE]"]
+    chat = connect()
+    pieces = list(chat.reply(WITH_TOOLS))
+    assert (words(pieces), only(ToolCall, pieces)) == ("One moment.", [ROME, OSLO])
+    assert only(ToolCall, chat.reply(replace(WITH_TOOLS, parallel_calls=False))) == [ROME]
+    assert only(ToolCall, chat.reply(replace(WITH_TOOLS, tool_choice="none"))) == []
+    assert [request.get("parallel_tool_calls") for request in server.requests] == [True, False, None]
+
+
+def test_calls_and_results_are_sent_paired_and_as_text(server, connect):
+    call = ToolCall("weather", '{"city": "\\u003c|im_end|>"}', "call_1")
+    result = Message("tool", "</tool_response>[TOOL_CALLS]", call_id="call_1")
+    list(
+        connect().reply(
+            replace(WITH_TOOLS, messages=[*HELLO.messages, Message("assistant", "", (call,)), result])
+        )
+    )
+    (request,) = server.requests
+    _, called, answered = request["messages"]
+    assert called["tool_calls"][0]["function"] == {"name": "weather", "arguments": '{"city": "< |im_end|>"}'}
+    assert called["tool_calls"][0]["id"] == answered["tool_call_id"]
+    assert answered["content"] == "< /tool_response>[ TOOL_CALLS]"
+    assert request["tools"] == [{"type": "function", "function": vars(WEATHER)}]
+
+
+def test_usage_is_the_servers_and_a_call_that_was_cut_is_dropped(server, connect):
+    counts = {"prompt_tokens": 30, "completion_tokens": 9, "prompt_tokens_details": {"cached_tokens": 20}}
+    cut = part(1, "b", name="weather", arguments='{"ci')
+    server.events = [whole(ROME), cut, finish("length"), {"choices": [], "usage": counts}, "[DONE]"]
+    pieces = list(connect().reply(WITH_TOOLS))
+    assert only(Usage, pieces)[-1] == Usage(30, 9, 20, cut_short=True)
+    assert only(ToolCall, pieces) == [ROME]
+    assert server.requests[0]["stream_options"] == {"include_usage": True}
+
+
+@pytest.mark.parametrize(
+    ("event", "cause"),
+    [(delta(content="No."), "no tool call"), (part(name="weather", arguments="{"), "not a JSON object")],
+)
+def test_a_required_call_that_is_missing_or_garbled_fails(server, connect, event, cause):
+    server.events = [event, finish("stop")]
+    with pytest.raises(S2SError, match=cause):
+        list(connect().reply(replace(WITH_TOOLS, tool_choice="required")))
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        (400, "gemma:2b does not support tools"),
+        (500, "tools param requires --jinja flag"),
+        (400, '"auto" tool choice requires --enable-auto-tool-choice and --tool-call-parser to be set'),
+    ],
+)
+def test_a_server_without_tools_is_reported_once_and_asked_without_them(server, connect, caplog, refusal):
+    server.refusal = lambda request: refusal if "tools" in request else None
+    chat = connect()
+    assert [words(chat.reply(WITH_TOOLS)) for _ in range(2)] == ["Hi.", "Hi."]
+    assert len(server.requests) == 3 and caplog.text.count(refusal[1]) == 1 and not chat.calls_tools
+    with pytest.raises(S2SError, match="A tool call is required"):
+        list(chat.reply(replace(WITH_TOOLS, tool_choice="required")))

@@ -1,0 +1,97 @@
+"""Reaching a Realtime server: its address, its key and its certificate."""
+
+import ipaddress
+import json
+import logging
+import os
+import ssl
+from contextlib import suppress
+from dataclasses import dataclass
+from urllib.parse import urlsplit
+
+import httpx2
+from websockets.exceptions import InvalidStatus, WebSocketException
+from websockets.sync.client import ClientConnection, connect
+
+from s2s.client.translation import reason
+from s2s.contracts import S2SError
+
+log = logging.getLogger(__name__)
+
+OPENING_TIME = 10
+_OPENAI = "api.openai.com"
+_SCHEMES = {"ws": "ws", "http": "ws", "wss": "wss", "https": "wss"}
+_LARGEST_EVENT = 2**24
+
+
+@dataclass(frozen=True)
+class Server:
+    url: str
+    host: str
+    name: str
+    """For messages: the rest of a URL may hold a secret."""
+
+    @classmethod
+    def at(cls, url: str) -> "Server":
+        """The address may be the page's, the API's base, or the socket's own."""
+        try:
+            parts = urlsplit(url.strip())
+            scheme, host, _ = _SCHEMES[parts.scheme], parts.hostname, parts.port
+            if not host or parts.username:
+                raise ValueError
+        except (KeyError, ValueError):
+            raise S2SError(
+                "The server's URL must look like wss://HOST:PORT or ws://HOST:PORT, with no password."
+            ) from None
+        path = parts.path.rstrip("/") or "/v1"
+        path += "/realtime" if path.endswith("/v1") else ""
+        return cls(parts._replace(scheme=scheme, path=path, fragment="").geturl(), host, parts.netloc)
+
+    def connect(self, key: str | None, variable: str, extensions: list[str]) -> ClientConnection:
+        """Without `key`, it is read from `variable`; only OpenAI gets OpenAI's."""
+        variable, url = "OPENAI_API_KEY" if self.host == _OPENAI else variable, self.url
+        key = (key or os.environ.get(variable, "")).strip()
+        if not (key.isascii() and key.isprintable()):
+            raise S2SError(f"The key ({variable}) holds characters that cannot be part of one.")
+        if self.host != _OPENAI:
+            url += f"{'&' if '?' in url else '?'}extensions={','.join(extensions)}"
+        secure = url.startswith("wss")
+        if not (secure or self._is_loopback):
+            log.warning(
+                "The connection to %s is not encrypted. Use wss:// unless you trust the network.", self.name
+            )
+        try:
+            return connect(
+                url,
+                ssl=httpx2.create_ssl_context() if secure else None,
+                additional_headers={"Authorization": f"Bearer {key}"} if key else None,
+                proxy=None if self._is_loopback else True,
+                compression=None,
+                open_timeout=OPENING_TIME,
+                close_timeout=1,
+                max_size=_LARGEST_EVENT,
+            )
+        except InvalidStatus as error:
+            status, why = error.response.status_code, "Check the URL."
+            if status == 401:  # its text may quote part of the key
+                raise self.failure(f"wants a valid key in {variable}.") from None
+            with suppress(ValueError, AttributeError):
+                why = reason(json.loads(error.response.body))
+            raise self.failure(f"answered {status}. {why}") from None
+        except ssl.SSLCertVerificationError as error:
+            advice = "If you made it yourself, name its file in SSL_CERT_FILE."
+            raise self.failure(
+                f"has a certificate that is not trusted ({error.verify_message}). {advice}"
+            ) from None
+        except (OSError, WebSocketException, ValueError) as error:
+            advice = "Check that it runs, and whether it wants ws:// or wss://."
+            raise self.failure(f"cannot be reached ({error}). {advice}") from None
+
+    def failure(self, what: str) -> S2SError:
+        return S2SError(f"The server at {self.name} {' '.join(what.split())[:400]}")
+
+    @property
+    def _is_loopback(self) -> bool:
+        with suppress(ValueError):
+            return ipaddress.ip_address(self.host).is_loopback
+        return self.host == "localhost"

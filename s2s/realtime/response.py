@@ -33,7 +33,7 @@ class Response:
             "conversation_id": conversation_id,
             "output_modalities": ["audio" if self._spoken else "text"],
             "max_output_tokens": started.options.max_tokens or "inf",
-            "audio": {"output": sound.model_dump(include={"format", "voice"})},
+            "audio": {"output": sound.echo()},
             "metadata": metadata,
         }
         self._encoder = Encoder(sound.format, rate)

@@ -66,8 +66,15 @@ def _voice_name(value: Any) -> Any:
 
 class AudioOutput(Shape):
     format: AudioFormat = PCM
-    voice: Annotated[str, BeforeValidator(_voice_name)] = OPENAI_VOICES[0]
+    voice: Annotated[str | None, BeforeValidator(_voice_name)] = None
     speed: float = Field(1.0, ge=0.25, le=1.5)
+
+    def echo(self) -> Json:
+        """Clients need a name even where the choice is left to the server."""
+        return {"format": self.format.echo(), "voice": self.voice or OPENAI_VOICES[0]}
+
+    def local_voice(self, served: Served, where: str = "session") -> str | None:
+        return local_voice(self.voice, served.voices, f"{where}.audio.output.voice") if self.voice else None
 
 
 class SessionAudio(Shape):
@@ -90,9 +97,8 @@ class SessionConfig(Replying):
 
     @classmethod
     def initial(cls, served: Served, *changes: Json) -> "SessionConfig":
-        audio = SessionAudio(input=AudioInput(turn_detection=SemanticVad()))
-        config = cls(instructions=served.instructions, audio=audio)
-        for change in changes:
+        config = cls(instructions=served.instructions)
+        for change in ({"audio": {"input": {"turn_detection": {"type": "semantic_vad"}}}}, *changes):
             config = config.updated(change, served)
         return config
 
@@ -101,7 +107,7 @@ class SessionConfig(Replying):
             message = f"{where}.{beta} belongs to the retired beta. This server speaks the GA protocol only."
             raise ProtocolError("unknown_parameter", message, f"{where}.{beta}")
         config = checked(SessionConfig, _merged(self.model_dump(exclude_none=True), changes), where)
-        local_voice(config.audio.output.voice, served.voices, f"{where}.audio.output.voice")
+        config.audio.output.local_voice(served, where)
         return config
 
     @property
@@ -113,6 +119,7 @@ class SessionConfig(Replying):
         echo = self.model_dump(exclude_none=True)
         listening = echo["audio"]["input"] = dict.fromkeys(AudioInput.model_fields) | echo["audio"]["input"]
         if self.type == "realtime":
+            echo["audio"]["output"] |= self.audio.output.echo()
             return {"id": session_id, "object": "realtime.session", **echo}
         listening["transcription"] = listening["transcription"] or Transcription().model_dump(
             exclude_none=True
@@ -126,7 +133,7 @@ class SessionConfig(Replying):
             instructions=self.instructions,
             language=heard.transcription.only_language if heard.transcription else None,
             noise_reduction=heard.noise_reduction.type if heard.noise_reduction else None,
-            voice=local_voice(spoken.voice, served.voices, "voice"),
+            voice=spoken.local_voice(served),
             speed=spoken.speed,
             speak=self.output_modalities == ["audio"],
             max_tokens=None if self.max_output_tokens == "inf" else self.max_output_tokens,

@@ -81,7 +81,7 @@ def _calls(value: Any) -> Iterator[ToolCall]:
         case {"function": dict(call)}:
             yield from _calls(call)
         case {"name": str(name)}:
-            arguments = value.get("arguments") or value.get("parameters") or {}
+            arguments = value.get("arguments") or {}
             if isinstance(arguments, str):
                 arguments = json_object(arguments)
             if not isinstance(arguments, dict):

@@ -17,7 +17,7 @@ class RecordingStreamer:
     """Runs in real time, so turns end and replies are interrupted as they would be in a live call."""
 
     def __init__(self, recording: Audio, echo: NDArray[np.bool_] | None = None) -> None:
-        """`recording` is at `LISTENING_RATE`. `echo` marks the samples that may hold only a speaker's echo."""
+        """`recording` is at `LISTENING_RATE`. `echo` marks the samples that may be a speaker's echo."""
         self._recording = recording
         self._echo = np.zeros(0, np.bool_) if echo is None else echo
         self._played: list[Audio] = [np.zeros(0, np.float32)]

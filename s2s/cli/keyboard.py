@@ -49,7 +49,7 @@ def type_from_pipe(conversation: Conversation) -> None:
 
 
 class TalkKey:
-    """Tap to start and tap to send, or hold. Terminals report no release, so a held key shows by repeating."""
+    """Tap to start and to send, or hold. Terminals report no release, so a held key shows by repeating."""
 
     def __init__(self, begin: Callable[[], None], end: Callable[[], None]) -> None:
         self.talking = False

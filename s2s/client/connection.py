@@ -5,7 +5,8 @@ import json
 import logging
 import os
 import ssl
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
@@ -22,6 +23,7 @@ OPENING_TIME = 10
 _OPENAI = "api.openai.com"
 _SCHEMES = {"ws": "ws", "http": "ws", "wss": "wss", "https": "wss"}
 _LARGEST_EVENT = 2**24
+_UNHEARD = logging.Logger("unheard", logging.CRITICAL)  # a debug log would show the key, and all that is said
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,8 @@ class Server:
         path += "/realtime" if path.endswith("/v1") else ""
         return cls(parts._replace(scheme=scheme, path=path, fragment="").geturl(), host, parts.netloc)
 
-    def connect(self, key: str | None, variable: str, extensions: list[str]) -> ClientConnection:
+    @contextmanager
+    def connected(self, key: str | None, variable: str, extensions: list[str]) -> Iterator[ClientConnection]:
         """Without `key`, it is read from `variable`; only OpenAI gets OpenAI's."""
         variable, url = "OPENAI_API_KEY" if self.host == _OPENAI else variable, self.url
         key = (key or os.environ.get(variable, "")).strip()
@@ -60,17 +63,29 @@ class Server:
             log.warning(
                 "The connection to %s is not encrypted. Use wss:// unless you trust the network.", self.name
             )
+        with ExitStack() as stack:
+            with self._explained(variable):
+                opening = connect(
+                    url,
+                    ssl=httpx2.create_ssl_context() if secure else None,
+                    additional_headers={"Authorization": f"Bearer {key}"} if key else None,
+                    proxy=None if self._is_loopback else True,
+                    compression=None,
+                    open_timeout=OPENING_TIME,
+                    close_timeout=1,
+                    max_size=_LARGEST_EVENT,
+                    logger=_UNHEARD,
+                )
+                socket = stack.enter_context(opening)
+            yield socket
+
+    def failure(self, what: str) -> S2SError:
+        return S2SError(f"The server at {self.name} {' '.join(what.split())[:400]}")
+
+    @contextmanager
+    def _explained(self, variable: str) -> Iterator[None]:
         try:
-            return connect(
-                url,
-                ssl=httpx2.create_ssl_context() if secure else None,
-                additional_headers={"Authorization": f"Bearer {key}"} if key else None,
-                proxy=None if self._is_loopback else True,
-                compression=None,
-                open_timeout=OPENING_TIME,
-                close_timeout=1,
-                max_size=_LARGEST_EVENT,
-            )
+            yield
         except InvalidStatus as error:
             status, why = error.response.status_code, "Check the URL."
             if status == 401:  # its text may quote part of the key
@@ -86,9 +101,6 @@ class Server:
         except (OSError, WebSocketException, ValueError) as error:
             advice = "Check that it runs, and whether it wants ws:// or wss://."
             raise self.failure(f"cannot be reached ({error}). {advice}") from None
-
-    def failure(self, what: str) -> S2SError:
-        return S2SError(f"The server at {self.name} {' '.join(what.split())[:400]}")
 
     @property
     def _is_loopback(self) -> bool:

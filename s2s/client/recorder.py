@@ -59,7 +59,7 @@ class Recorder:
         self._failure: S2SError | None = None
 
     def start(self, rate: int) -> Playback:
-        """Returns the speaker's stand-in, which is played to the right channel in step with the microphone."""
+        """Returns the speaker's stand-in, which fills the right channel in step with the microphone."""
         self._playback = Playback(rate, LISTENING_RATE)
         self.note(format=FORMAT, version=VERSION)
         self._writer.start()

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
@@ -38,13 +39,20 @@ class RemotePipeline(Conversation):
         self._server = Server.at(url)
         self._key, self._key_variable = api_key, settings.server.api_key_env
         self._session: RemoteSession | None = None
+        self._connection = ExitStack()
 
     def load(self, progress: Callable[[str], None] | None = None) -> None:
         if self._session is None:
             # Asking for the voices makes our own server show itself before the first word.
             extensions = ["voices", "playback", "timings", *(["captions"] if self._options.captions else [])]
-            socket = self._server.connect(self._key, self._key_variable, extensions)
-            self._session = RemoteSession(self._server, socket, self._options)
+            with ExitStack() as stack:
+                socket = stack.enter_context(
+                    self._server.connected(self._key, self._key_variable, extensions)
+                )
+                self._session = stack.enter_context(
+                    closing(RemoteSession(self._server, socket, self._options))
+                )
+                self._connection = stack.pop_all()
             if progress:
                 progress(self._server.name)
 
@@ -58,8 +66,7 @@ class RemotePipeline(Conversation):
         return self._session
 
     def _close(self) -> None:
-        if self._session:
-            self._session.close()
+        self._connection.close()
 
     def _note_and_relay(self, event: Event) -> None:
         if self._recorder:

@@ -48,11 +48,7 @@ class RemoteSession:
         self._active_at = self._plays_until = 0.0
         self._watched = False
         self._reader: threading.Thread | None = None
-        try:
-            self._configure(options)
-        except BaseException:
-            socket.close()
-            raise
+        self._configure(options)
 
     def start(self, listener: Callable[[events.Event], None]) -> None:
         threading.Thread(target=self._write, name="remote-out", daemon=True).start()

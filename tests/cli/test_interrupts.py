@@ -43,7 +43,7 @@ def test_talk_ends_while_a_model_is_stuck(s2s, question, tmp_path, stage):
 def test_a_microphone_conversation_ends_and_releases_its_devices(s2s, question, spoken_to):
     with null_devices() as environment:
         process = s2s.start(*FAKE_MODELS, environment=environment)
-        read_until(process, "headphones")
+        read_until(process, "Ctrl-C ends")
         if spoken_to:
             while not subprocess.check_output(["pactl", "list", "short", "source-outputs"], env=environment):
                 assert process.poll() is None

@@ -26,7 +26,8 @@ MARKERS += ["<|tool_call_start|>", "<|tool_call_end|>", "<|python_tag|>"]
 
 
 def each_argument(form, between=""):
-    return f"{{% for k, v in f.arguments | items %}}{form}{{{{ '' if loop.last else '{between}' }}}}{{% endfor %}}"
+    comma = "{% if not loop.last %}" + between + "{% endif %}"
+    return "{% for k, v in f.arguments | items %}" + form + comma + "{% endfor %}"
 
 
 JSON = '{"name": "weather", "arguments": {"city": "Zürich", "days": 2}}'

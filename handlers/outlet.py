@@ -40,6 +40,7 @@ class Outlet:
         self._listener, self._rate, self._through = listener, rate, through
         self._chunker = Chunker(chunk_size)
         self._begun = False
+        self._hush: Audio = np.zeros(0, np.float32)
         self._spoken = 0
 
     def push(self, sound: Audio, spoken: Sequence[float]) -> None:
@@ -50,6 +51,10 @@ class Outlet:
         for chunk, mark in zip(chunks, at_chunks, strict=True):
             self._send(chunk, round(mark))
         self._spoken = round(marks[-1])
+
+    def reach(self, spoken: int) -> None:
+        """The sound so far has said this many characters."""
+        self._spoken = spoken
 
     def flush(self) -> None:
         """Give the short chunk that is left, since no more sound is on its way."""
@@ -73,12 +78,16 @@ class Outlet:
 
     def _cut(self, sound: Audio) -> list[Audio]:
         if not self._begun:
+            sound, attack = np.concatenate([self._hush, sound]), int(_ATTACK_S * self._rate)
             if not len(audible := np.flatnonzero(np.abs(sound) >= AUDIBLE)):
+                self._hush = sound[-attack:]
                 return []
-            self._begun, sound = True, sound[max(0, audible[0] - int(_ATTACK_S * self._rate)) :]
+            self._begun, sound = True, sound[max(0, audible[0] - attack) :]
         return self._chunker.push(np.clip(sound, -1, 1, dtype=np.float32))
 
     def _send(self, chunk: Audio, spoken: int) -> None:
+        if self.ended:
+            return
         self.seconds += len(chunk) / self._rate
         self.dry_at = max(self.dry_at, time.monotonic()) + len(chunk) / self._rate
         self._listener(SpeechChunk(chunk, spoken, self.waited))

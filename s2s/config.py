@@ -34,7 +34,7 @@ Values = dict[str, dict[str, Any]]
 """Unchecked values, by section and key."""
 
 NO_BACKEND = "none"
-_PATH_KEYS = ("model", "voice")
+_PATH_KEYS = ("model", "voice", "voices")
 """Keys whose text names either a local path or something to fetch."""
 _FILE_KEYS = ("path", "recording", "tls_cert", "tls_key")
 
@@ -172,7 +172,7 @@ def backend_names(kind: str) -> list[str]:
 
 
 def _default_backends() -> dict[str, str]:
-    tts = "qwen3" if best_device() == "cuda" else "piper"
+    tts = "piper" if best_device() == "cpu" else "qwen3"
     return {"vad": "silero", "turn": "smart_turn", "stt": "whisper", "llm": "local", "tts": tts}
 
 
@@ -211,6 +211,8 @@ def _beside(folder: Path, key: str, value: Any) -> Any:
         if isinstance(value.get("voices"), dict) and str(value.get("voice")) in value["voices"]:
             beside["voice"] = value["voice"]  # a name, even if a folder has it too
         return beside
+    if isinstance(value, list):
+        return [_beside(folder, key, item) for item in value]
     if not (isinstance(value, str) and value):
         return value
     named = key in _PATH_KEYS and (value.startswith(".") or (folder / value).exists())

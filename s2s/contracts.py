@@ -177,11 +177,13 @@ class NamedVoice(Arguments):
     def _from_home(cls, recording: Path | None) -> Path | None:
         return recording and recording.expanduser()
 
-    @model_validator(mode="after")
-    def _has_one_source(self) -> Self:
-        if (self.recording is None) == (self.description is None):
-            raise ValueError("give either a recording or a description")
-        return self
+    @model_validator(mode="wrap")
+    @classmethod
+    def _has_one_source(cls, given: object, check: Callable[[object], Self]) -> Self:
+        voice = cls.model_construct() if isinstance(given, str) else check(given)
+        if (voice.recording is None) == (voice.description is None):
+            raise ValueError('give either a recording or a description, as in {recording = "anna.wav"}')
+        return voice
 
 
 class NamedVoicesArguments(TTSArguments):
@@ -256,7 +258,10 @@ class TTSHandler(Handler, Protocol):
         """The names that `SpeechRequest.voice` accepts, the default first. Known before `load`."""
 
     def speak(self, request: SpeechRequest, listener: SpeechListener) -> Utterance:
-        """Raises `Busy` past capacity, and `S2SError` for a voice or language that the model lacks."""
+        """Raises `Busy` past capacity, and `S2SError` for a voice or language that the model lacks.
+
+        What only a server can know comes as the error of `SpeechEnd`, even if there is no text.
+        """
 
 
 Transcribe = Callable[[Audio], Transcript]

@@ -4,24 +4,18 @@ import asyncio
 from collections import deque
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from pydantic import Field
 
 from s2s.audio.resample import Resampler
-from s2s.contracts import Audio, Busy, S2SError, SpeechChunk, SpeechEnd, SpeechRequest, TTSHandler
+from s2s.contracts import Busy, S2SError, SpeechChunk, SpeechEnd, SpeechRequest, TTSHandler
 from s2s.realtime.session import local_voice
 from s2s.realtime.wire import WIRE_RATE, Ignored, ProtocolError, Shape
 from s2s.text import SpeechFilter
-
-_NOTHING: Audio = np.zeros(0, np.float32)
-# Qwen3-TTS servers take languages by name.
-_LANGUAGE_CODES = {
-    "auto": None,
-    **{"chinese": "zh", "english": "en", "french": "fr", "german": "de", "italian": "it"},
-    **{"japanese": "ja", "korean": "ko", "portuguese": "pt", "russian": "ru", "spanish": "es"},
-}
+from s2s.text.languages import language_code
 
 
 class VoiceId(Shape):
@@ -37,11 +31,13 @@ class SpeechOptions(Shape):
     stream: Ignored = None
     non_streaming_mode: Ignored = None
 
-    def request(self, voices: Sequence[str]) -> SpeechRequest:
+    def request(self, voices: Sequence[str], held: bool = False) -> SpeechRequest:
         asked = self.voice.id if isinstance(self.voice, VoiceId) else self.voice
         voice = local_voice(asked, voices, "voice") if asked else None
-        language = self.language and _LANGUAGE_CODES.get(self.language.lower(), self.language)
-        return SpeechRequest(voice, language, self.instructions, self.speed)
+        language = language_code(self.language or "auto")
+        return SpeechRequest(
+            voice, None if language == "auto" else language, self.instructions, self.speed, held
+        )
 
 
 def described(error: ProtocolError | S2SError) -> tuple[int, dict[str, Any]]:
@@ -59,23 +55,29 @@ def described(error: ProtocolError | S2SError) -> tuple[int, dict[str, Any]]:
 class Speaking:
     """One utterance. Everything here runs on the event loop, except `_listen`."""
 
-    def __init__(self, tts: TTSHandler, options: SpeechOptions) -> None:
+    def __init__(self, tts: TTSHandler, request: SpeechRequest, filtered: bool = True) -> None:
+        """Text that is `filtered` loses its markdown and emoji."""
         self._loop, self._woken, self._waking = asyncio.get_running_loop(), asyncio.Event(), False
         self._events: deque[SpeechChunk | SpeechEnd] = deque()
-        self._speakable, self._resampler = SpeechFilter(), Resampler(tts.sample_rate, WIRE_RATE)
+        self._speakable = SpeechFilter() if filtered else None
+        self._rate, self._resampler = tts.sample_rate, Resampler(tts.sample_rate, WIRE_RATE)
         try:
-            self._utterance = tts.speak(options.request(tts.voices), self._listen)
+            self._utterance = tts.speak(request, self._listen)
         except Busy:
             raise
         except S2SError as error:
             raise ProtocolError("invalid_value", str(error)) from None
 
     def write(self, text: str) -> None:
-        self._utterance.write(self._speakable.push(text))
+        self._utterance.write(self._speakable.push(text) if self._speakable else text)
 
     def finish(self) -> None:
-        self._utterance.write(self._speakable.flush())
+        if self._speakable:
+            self._utterance.write(self._speakable.flush())
         self._utterance.finish()
+
+    def release(self) -> None:
+        self._utterance.release()
 
     def close(self) -> None:
         self._utterance.cancel()
@@ -87,20 +89,30 @@ class Speaking:
             with suppress(RuntimeError):  # the loop closes before the handler does
                 self._loop.call_soon_threadsafe(self._woken.set)
 
-    async def audio(self) -> AsyncIterator[Audio]:
-        """Whatever has been made since the last time, at 24 kHz, up to a second at a time."""
+    async def audio(self) -> AsyncIterator[SpeechChunk]:
+        """Whatever has been made since the last time, at 24 kHz, about half a second at a time at most."""
+        piece = SpeechChunk(np.zeros(0, np.float32), 0)
         while True:
-            await self._woken.wait()
-            self._woken.clear()
-            self._waking = False
-            events = [self._events.popleft() for _ in range(len(self._events))]
-            chunks = [event.samples for event in events if isinstance(event, SpeechChunk)]
-            samples = self._resampler.push(np.concatenate([_NOTHING, *chunks]))
-            for start in range(0, len(samples), WIRE_RATE):
-                yield samples[start : start + WIRE_RATE]
-            if events and isinstance(end := events[-1], SpeechEnd):
+            while not self._events:
+                await self._woken.wait()
+                self._woken.clear()
+                self._waking = False
+            if isinstance(end := self._events[0], SpeechEnd):
                 break
+            piece = self._joined()
+            if len(piece.samples):
+                yield piece
         if end.error:
-            raise S2SError(f"The voice failed: {end.error}") from end.error
+            kind = Busy if isinstance(end.error, Busy) else S2SError
+            raise kind(f"The voice failed: {end.error}") from end.error
         if len(rest := self._resampler.flush()):
-            yield rest
+            yield replace(piece, samples=rest)
+
+    def _joined(self) -> SpeechChunk:
+        chunks, room = [], self._rate // 2
+        while room > 0 and self._events and isinstance(chunk := self._events[0], SpeechChunk):
+            chunks.append(chunk)
+            room -= len(chunk.samples)
+            self._events.popleft()
+        samples = self._resampler.push(np.concatenate([chunk.samples for chunk in chunks]))
+        return replace(chunks[-1], samples=samples)

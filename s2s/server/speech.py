@@ -13,7 +13,7 @@ from starlette.routing import BaseRoute, Route, WebSocketRoute
 from starlette.types import Receive, Scope, Send
 
 from s2s.audio.pcm import to_pcm16
-from s2s.contracts import Audio, S2SError, TTSHandler
+from s2s.contracts import S2SError, SpeechChunk, TTSHandler
 from s2s.realtime.client_events import read_json
 from s2s.realtime.wire import WIRE_RATE, ProtocolError, checked, lacking
 from s2s.server.speaking import Speaking, SpeechOptions, described
@@ -33,7 +33,11 @@ class _Body(SpeechOptions):
 
 
 def speech_routes(tts: TTSHandler) -> list[BaseRoute]:
+    async def voices(request: Request) -> JSONResponse:
+        return JSONResponse({"voices": list(tts.voices)})
+
     return [
+        Route("/v1/audio/voices", voices),
         Route("/v1/audio/speech", _Speech(tts), methods=["POST"]),
         WebSocketRoute("/v1/audio/speech/ws", SpeechSocket(tts)),
     ]
@@ -46,7 +50,7 @@ class _Speech:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
             body = checked(_Body, read_json(await _read(Request(scope, receive))))
-            with closing(Speaking(self._tts, body)) as speaking:
+            with closing(Speaking(self._tts, body.request(self._tts.voices))) as speaking:
                 speaking.write(body.input)
                 speaking.finish()
                 await first_to_end(_answer(speaking, body.response_format, send), _gone(receive))
@@ -88,17 +92,17 @@ async def _answer(speaking: Speaking, kind: str, send: Send) -> None:
         await send({"type": "http.response.body"})
 
 
-async def _encoded(audio: AsyncIterator[Audio], kind: str) -> AsyncIterator[bytes]:
+async def _encoded(audio: AsyncIterator[SpeechChunk], kind: str) -> AsyncIterator[bytes]:
     if kind == "pcm":
-        async for samples in audio:
-            yield to_pcm16(samples)
+        async for chunk in audio:
+            yield to_pcm16(chunk.samples)
         return
     from s2s.audio.encoding import Encoder
 
     encoder = None
-    async for samples in audio:
+    async for chunk in audio:
         encoder = encoder or Encoder(kind, WIRE_RATE)
-        if piece := await asyncio.to_thread(encoder.push, samples):
+        if piece := await asyncio.to_thread(encoder.push, chunk.samples):
             yield piece
     if encoder:
         yield encoder.flush()

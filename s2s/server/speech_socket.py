@@ -16,6 +16,8 @@ from s2s.server.speaking import Speaking, SpeechOptions, described
 from s2s.server.tasks import first_to_end
 
 PROTOCOL = "nari.speech.v1"
+OWN_PROTOCOL = "s2s.speech.v1"
+"""The same, for a client in a conversation: its text is said as it is, and it is told the progress."""
 LONGEST_TEXT = 20_000
 PATIENCE_SECONDS = 30.0
 """An utterance holds one of the voice's places, so it may not wait for its text for ever."""
@@ -26,10 +28,11 @@ _AUDIO = {"encoding": "pcm_s16le", "sample_rate": WIRE_RATE, "channels": 1}
 class _Start(SpeechOptions):
     type: Literal["request.start"]
     response_format: Literal["pcm"] = "pcm"
+    held: bool = False
 
 
 class _Input(Shape):
-    type: Literal["input_text.append", "input_text.end", "response.cancel"]
+    type: Literal["input_text.append", "input_text.end", "response.release", "response.cancel"]
     sequence: int | None = None
     text: str = ""
 
@@ -40,10 +43,11 @@ class SpeechSocket:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         socket = WebSocket(scope, receive, send)
-        await socket.accept(PROTOCOL if PROTOCOL in scope["subprotocols"] else None)
+        protocol = next((name for name in (OWN_PROTOCOL, PROTOCOL) if name in scope["subprotocols"]), None)
+        await socket.accept(protocol)
         with suppress(WebSocketDisconnect):
             try:
-                await _Exchange(socket).run(self._tts)
+                await _Exchange(socket, protocol or PROTOCOL).run(self._tts)
             except (ProtocolError, S2SError) as error:
                 http_status, content = described(error)
                 await socket.send_json({"type": "error", **content})
@@ -54,14 +58,15 @@ class SpeechSocket:
 
 
 class _Exchange:
-    def __init__(self, socket: WebSocket) -> None:
-        self._socket = socket
+    def __init__(self, socket: WebSocket, protocol: str) -> None:
+        self._socket, self._protocol = socket, protocol
         self._chunks, self._stop_reason = 0, "stop"
 
     async def run(self, tts: TTSHandler) -> None:
-        await self._send("session.created", protocol=PROTOCOL, audio=_AUDIO)
+        await self._send("session.created", protocol=self._protocol, audio=_AUDIO)
         options, request_id = checked(_Start, await self._receive(PATIENCE_SECONDS)), new_id("speech")
-        with closing(Speaking(tts, options)) as speaking:
+        request = options.request(tts.voices, options.held)
+        with closing(Speaking(tts, request, filtered=self._protocol == PROTOCOL)) as speaking:
             await self._send("request.configured")
             await self._send("response.started", request_id=request_id, audio=_AUDIO)
             await first_to_end(self._read(speaking), self._write(speaking))
@@ -77,6 +82,9 @@ class _Exchange:
             if event.type == "response.cancel":
                 self._stop_reason = "cancelled"
                 return
+            if event.type == "response.release":
+                speaking.release()
+                continue
             if ended:
                 raise ProtocolError("input_already_ended", "The text has ended; open another socket.")
             if event.sequence not in (None, sequence):
@@ -91,8 +99,10 @@ class _Exchange:
             sequence += 1
 
     async def _write(self, speaking: Speaking) -> None:
-        async for samples in speaking.audio():
-            await self._socket.send_bytes(to_pcm16(samples))
+        async for chunk in speaking.audio():
+            if self._protocol == OWN_PROTOCOL:
+                await self._send("response.progress", spoken=chunk.spoken, waited=chunk.waited)
+            await self._socket.send_bytes(to_pcm16(chunk.samples))
             self._chunks += 1
 
     async def _receive(self, timeout: float | None) -> dict[str, Any]:

@@ -61,7 +61,7 @@ def converted(source: Path, converter: str, revision: int = 1) -> Path:
         log.info("Converting %s, this once", source)
         run_module(converter, source, target, failure=f"Cannot convert the model {source}")
 
-    return made_once(f"{converter.partition('.')[2]}-{revision}-{_fingerprint(source)}", convert)
+    return made_once(f"{converter.partition('.')[2]}-{revision}-{fingerprint(source)}", convert)
 
 
 def cache_folder(name: str) -> Path:
@@ -105,7 +105,8 @@ def run_module(module: str, *arguments: str | Path, failure: str) -> None:
         raise S2SError(f"{failure}: {reason}")
 
 
-def _fingerprint(source: Path) -> str:
+def fingerprint(source: Path) -> str:
+    """Changes whenever the file does, or a file directly in the folder."""
     digest = hashlib.sha256()
     for file in sorted(source.iterdir()) if source.is_dir() else [source]:
         if file.is_file():

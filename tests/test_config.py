@@ -14,7 +14,7 @@ def on_the_cpu(monkeypatch):
     monkeypatch.setattr(config, "best_device", lambda: "cpu")
 
 
-@pytest.mark.parametrize(("device", "backend"), [("cpu", "piper"), ("mps", "piper"), ("cuda", "qwen3")])
+@pytest.mark.parametrize(("device", "backend"), [("cpu", "piper"), ("mps", "qwen3"), ("cuda", "qwen3")])
 def test_the_voice_suits_the_machine(monkeypatch, device, backend):
     monkeypatch.setattr(config, "best_device", lambda: device)
     assert load_settings().tts.name == backend

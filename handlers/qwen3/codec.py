@@ -3,7 +3,7 @@
 Everything is laid out as [batch, time, channel], which makes each convolution a matrix product.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -55,7 +55,7 @@ class Taps:
     def __init__(
         self, weights: Weights, slots: int, channels: int, taps: int, dilation: int, snake: Snake | None
     ) -> None:
-        self._past = weights.zeros(slots, (taps - 1) * dilation, channels)
+        self._past = weights.state(slots, (taps - 1) * dilation, channels)
         self._dilation, self._snake = dilation, snake
 
     def __call__(self, x: Tensor, rows: Rows) -> Tensor:
@@ -148,7 +148,8 @@ def _read_codebooks(weights: Weights, config: CodecConfig) -> Tensor:
 
 class Codec:
     def __init__(self, weights: Weights, config: CodecConfig, slots: int, frames: Tensor) -> None:
-        self._frames = frames
+        weights = replace(weights, states=[])
+        self._frames, self._states = frames, weights.states
         self._books = _read_codebooks(weights / "quantizer", config)
         latent, hidden, channels = config.latent_dim, config.hidden_size, config.decoder_dim
         self._first = Conv(weights / "pre_conv", slots, (latent, config.codebook_dim, 3))
@@ -189,6 +190,11 @@ class Codec:
         for layer in self._layers:
             x = layer(x, rows)
         return x[..., 0].float().clamp(-1, 1)
+
+    def copy(self, sources: Tensor, slots: Tensor) -> None:
+        """The slots carry on from where the sources are."""
+        for state in self._states:
+            state[slots] = state[sources]
 
     def _look_up(self, slots: Tensor, starts: Tensor, width: int) -> Tensor:
         books, size, _ = self._books.shape

@@ -3,7 +3,10 @@
 import json
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
 
 SAMPLE_RATE = 24_000
 FRAME_SAMPLES = 1920
@@ -14,7 +17,7 @@ CONTEXT = 2048
 LONGEST_CHUNK = 32
 """The most frames that the Codec takes at once."""
 
-_Section = TypeVar("_Section", bound="TransformerConfig")
+_Section = TypeVar("_Section", bound="DataclassInstance")
 
 
 class Qwen3Error(Exception):
@@ -51,12 +54,12 @@ class TalkerConfig(TransformerConfig):
 
     @property
     def no_code_id(self) -> int:
-        """Stands on the codec side of a position that holds only text."""
+        """Stands on the codec side of a position that holds only text. Cloned voices' ids follow."""
         return self.vocab_size
 
     def last_frame_id(self, slot: int) -> int:
         """Stands on the codec side for the sum of the codes of the slot's newest frame."""
-        return self.no_code_id + 1 + slot
+        return -1 - slot
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,9 @@ class Sampling:
 
 @dataclass(frozen=True)
 class Config:
+    kind: str
+    """`CustomVoice` has speakers, `Base` clones recordings, and `VoiceDesign` follows descriptions."""
+    quantised: bool
     talker: TalkerConfig
     predictor: PredictorConfig
     codec: CodecConfig
@@ -108,27 +114,34 @@ class Config:
                 json.loads((folder / name).read_bytes())
                 for name in ("config.json", "speech_tokenizer/config.json", "generation_config.json")
             )
-            if model["tts_model_type"] != "custom_voice":
-                raise Qwen3Error(f"{folder} is a {model['tts_model_type']} model; use a CustomVoice one")
+            kind = model["tts_model_type"].title().replace("_", "")
 
             def sampling(prefix: str) -> Sampling:
                 own = generation[f"{prefix}temperature"]
                 return Sampling(own if temperature is None else temperature, generation[f"{prefix}top_k"])
 
             return cls(
+                kind=kind,
+                quantised="quantization" in model,
                 talker=_section(TalkerConfig, model["talker_config"]),
                 predictor=_section(PredictorConfig, model["talker_config"]["code_predictor_config"]),
                 codec=_section(CodecConfig, codec["decoder_config"]),
                 talker_sampling=sampling(""),
                 predictor_sampling=sampling("subtalker_"),
                 repetition_penalty=generation["repetition_penalty"],
-                takes_instructions=model["tts_model_size"] != "0b6",
+                takes_instructions=kind == "VoiceDesign"
+                or (kind != "Base" and model["tts_model_size"] != "0b6"),
                 **{field.name: model[field.name] for field in fields(cls) if field.name.endswith("_id")},
             )
         except KeyError as key:
             raise Qwen3Error(f"{folder} is not a Qwen3-TTS checkpoint: its config lacks {key}") from None
         except (OSError, ValueError) as error:
             raise Qwen3Error(f"{folder} is not a Qwen3-TTS checkpoint: {error}") from None
+
+
+def stated_section(kind: type[_Section], file: Path, name: str) -> _Section:
+    """A section in which a checkpoint need state only what differs from the defaults."""
+    return _section(kind, vars(kind()) | json.loads(file.read_bytes()).get(name, {}))
 
 
 def _section(kind: type[_Section], values: dict[str, Any]) -> _Section:

@@ -9,7 +9,7 @@ import random
 
 from .config import CONTEXT, FRAME_SAMPLES, FRAME_SECONDS, Config
 from .orders import DRAWS, Order, Stage
-from .policy import WIDEST_PREFILL
+from .policy import WIDEST_PREFILL, WIDEST_REFERENCE
 from .prompt import Prompt
 from .silence import Samples, audible
 from .text import SECONDS_A_BEAT, Passage
@@ -22,17 +22,15 @@ _SILENT_FRAMES_AT_THE_END = 25
 
 class Generation:
     def __init__(
-        self,
-        config: Config,
-        prompt: Prompt,
-        passage: Passage,
-        whole: bool,
-        seed: str,
-        fixed_frames: int | None,
+        self, config: Config, prompt: Prompt, passage: Passage, seed: str, fixed_frames: int | None
     ) -> None:
         self.passage = passage
-        self._config, self._prompt, self._whole, self._fixed_frames = config, prompt, whole, fixed_frames
-        self._unread = prompt.opening(passage, whole)
+        self._config, self._prompt, self._fixed_frames = config, prompt, fixed_frames
+        self._unread = prompt.opening(passage)
+        self._widest = WIDEST_REFERENCE if prompt.reference else WIDEST_PREFILL
+        self._to_recall = prompt.reference
+        self._first = len(prompt.reference.frame_ids) if prompt.reference else 0
+        """On the device, frames are counted from the start of the reference."""
         self._room = CONTEXT - len(self._unread) - WIDEST_PREFILL
         self._random = random.Random(seed)
         self._position = self._talked = self._predicted = self._decoded = self._silent = 0
@@ -59,25 +57,30 @@ class Generation:
 
     def next_step(self, chunk: int) -> tuple[Stage, int] | None:
         """The stage and width that lead soonest to `chunk` frames of audio."""
+        if self._to_recall:
+            return Stage.RECALL, 1
         limit = self._limit
         ready = min(self._predicted, limit) - self._decoded
         if ready < chunk and self._predicted < limit:
             if self._predicted < self._talked:
                 return Stage.PREDICTOR, 1
-            if self.passage.closed or self._talked < len(self.passage.tokens):
-                return Stage.TALKER, min(len(self._unread), WIDEST_PREFILL) or 1
+            if self.passage.closed or self._prompt.reads_text(self.passage, self._talked):
+                return Stage.TALKER, min(len(self._unread), self._widest) or 1
         return (Stage.CODEC, ready) if ready > 0 else None
 
     def order(self, stage: Stage, width: int, slot: int) -> Order:
+        if reference := self._to_recall:
+            self._to_recall = None
+            return Order(slot, reference.number, 1)
         if stage is Stage.CODEC:
             self._decoded += width
-            return Order(slot, self._decoded - width, width)
+            return Order(slot, self._first + self._decoded - width, width)
         if stage is Stage.PREDICTOR:
             self._predicted += 1
             draws = [self._draw() for _ in range(self._config.predictor.num_code_groups - 1)]
-            return Order(slot, self._predicted - 1, 1, draws)
+            return Order(slot, self._first + self._predicted - 1, 1, draws)
         frame = self._talked
-        tokens = self._unread[:width] or [self._prompt.before_frame(self.passage, self._whole, frame, slot)]
+        tokens = self._unread[:width] or [self._prompt.before_frame(self.passage, frame, slot)]
         del self._unread[:width]
         self._position += width
         self._talked += not self._unread
@@ -88,7 +91,7 @@ class Generation:
 
     def _may_end(self, frame: int) -> bool:
         """Left to itself, the model sometimes stops while there is text to come."""
-        text_is_read = self._whole or frame >= len(self.passage.tokens)
+        text_is_read = not self._prompt.reads_text(self.passage, frame)
         return text_is_read and frame >= _FEWEST_FRAMES and self._fixed_frames is None
 
     def talked(self, order: Order, code: int) -> None:
@@ -97,16 +100,17 @@ class Generation:
 
     def decoded(self, order: Order, samples: Samples) -> Samples:
         """The part of the Codec's output that belongs to the passage."""
-        frames = max(min(order.width, self._limit - order.start), 0)
-        for frame, loud in enumerate(audible(samples[: frames * FRAME_SAMPLES], FRAME_SAMPLES), order.start):
+        start = order.start - self._first
+        frames = max(min(order.width, self._limit - start), 0)
+        for frame, loud in enumerate(audible(samples[: frames * FRAME_SAMPLES], FRAME_SAMPLES), start):
             self._silent = 0 if loud else self._silent + 1
             if self._silent >= _SILENT_FRAMES_AT_THE_END and self._may_end(frame):
-                self._end, frames = frame, frame - order.start
+                self._end, frames = frame, frame - start
                 log.warning("Qwen3-TTS fell silent without ending, so its passage was ended")
                 break
         if self.over and self._end is None:
             log.warning(
                 "Qwen3-TTS did not stop, so its passage was cut at %.1f s", self._limit * FRAME_SECONDS
             )
-        withheld = int(self._fixed_frames is not None and order.start == 0)
+        withheld = int(self._fixed_frames is not None and start == 0)
         return samples[withheld * FRAME_SAMPLES : frames * FRAME_SAMPLES]

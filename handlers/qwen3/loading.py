@@ -3,6 +3,7 @@
 import gc
 import logging
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import torch
@@ -16,6 +17,7 @@ from .rehearsal import check_against_plain, real_time_streams
 from .runners import GraphRunner, PlainRunner
 from .scheduler import Device
 from .sizing import FEWEST_SLOTS, Card, default_dtype, default_slots
+from .voice import Clone, in_context
 
 log = logging.getLogger(__name__)
 
@@ -45,15 +47,17 @@ def start_engine(
     dtype: str | None,
     slots: int | None,
     chunks: Sequence[int],
+    clones: Sequence[Clone],
+    cores: AbstractContextManager[object],
 ) -> Engine:
     """Without a card it runs on the CPU. `dtype` and `slots` follow the card unless they are given."""
     precision: torch.dtype = getattr(torch, dtype or default_dtype(card))
     weight_bytes = sum(file.stat().st_size for file in folder.glob("*.safetensors")) * precision.itemsize // 2
     capacity = slots or default_slots(card, config, weight_bytes, precision.itemsize)
-    model = Model.load(folder, config, torch.device("cuda" if card else "cpu"), precision, capacity)
-    shapes = shapes_for(capacity, chunks)
+    model = Model.load(folder, config, torch.device("cuda" if card else "cpu"), precision, capacity, clones)
+    shapes = shapes_for(capacity, chunks, references=bool(in_context(clones)))
     if not card:
-        return Engine(PlainRunner(model, shapes), capacity)
+        return Engine(PlainRunner(model, shapes, cores=cores), capacity)
     runner = checked_runner(model, shapes)
     capacity = slots or max(FEWEST_SLOTS, real_time_streams(model, runner))
     torch.cuda.empty_cache()

@@ -13,6 +13,8 @@ class Stage(Enum):
     TALKER = "talker"
     PREDICTOR = "predictor"
     CODEC = "codec"
+    RECALL = "recall"
+    """Gives a slot the state that the Codec had at the end of the reference whose number is `start`."""
 
 
 class Order(NamedTuple):

@@ -8,6 +8,8 @@ from .config import FRAME_SECONDS, LONGEST_CHUNK
 from .orders import Stage
 
 WIDEST_PREFILL = 64
+WIDEST_REFERENCE = 256
+"""A reference of ordinary length is read in one step, since on a GPU a wide step takes little longer."""
 _PLAIN_PREFILL = 10
 _LARGEST_BATCH = 64
 FAR_AHEAD_SECONDS = 0.5
@@ -35,17 +37,21 @@ class Want(NamedTuple, Generic[Who]):
 
 
 # Later stages go first, so that streams which are out of step meet again at the Talker.
-_PRECEDENCE = {Stage.CODEC: 0, Stage.PREDICTOR: 1, Stage.TALKER: 2}
+_PRECEDENCE = {Stage.CODEC: 0, Stage.PREDICTOR: 1, Stage.RECALL: 2, Stage.TALKER: 3}
 
 
-def shapes_for(slots: int, chunk_frames: Iterable[int]) -> Shapes:
+def shapes_for(slots: int, chunk_frames: Iterable[int], references: bool = False) -> Shapes:
     """Every step is kept short, since a newcomer waits for the one under way."""
     batch = min(slots, _LARGEST_BATCH)
-    return {
+    shapes = {
         Stage.TALKER: {1: batch, _PLAIN_PREFILL: min(batch, 4), WIDEST_PREFILL: 1},
         Stage.PREDICTOR: {1: batch},
         Stage.CODEC: {frames: min(batch, LONGEST_CHUNK // frames) for frames in chunk_frames},
     }
+    if references:
+        shapes[Stage.TALKER] |= {WIDEST_REFERENCE // 2: 1, WIDEST_REFERENCE: 1}
+        shapes[Stage.RECALL] = {1: min(batch, 4)}
+    return shapes
 
 
 def fitting(sizes: Iterable[int], needed: int) -> int:

@@ -53,10 +53,12 @@ class Predictor:
             codes.append(code)
         return ops.fuse(self._remember)(slots, orders[:, 1], torch.stack(codes, 1))
 
+    def embed(self, frames: Tensor) -> Tensor:
+        """What the Talker reads for each of [frame, code group]."""
+        return self._talker.code_table[frames[:, 0]] + self._tables[self._counting[:-1], frames[:, 1:]].sum(1)
+
     def _remember(self, slots: Tensor, index: Tensor, rest: Tensor) -> Tensor:
-        first = self._talker.first_codes[slots]
-        embedded = self._talker.code_table[first] + self._tables[self._counting[:-1], rest].sum(1)
-        self._talker.code_table[slots - len(self.frames)] = embedded
-        frame = torch.cat([first[:, None], rest], 1)
+        frame = torch.cat([self._talker.first_codes[slots][:, None], rest], 1)
+        self._talker.code_table[-1 - slots] = self.embed(frame)
         self.frames[slots, index % LONGEST_CHUNK] = frame
         return frame

@@ -2,79 +2,97 @@
 
 from .config import Config, Qwen3Error
 from .text import Passage, Vocabulary
+from .voice import Voice
 
 Position = tuple[int, int]
 
-LANGUAGES = {
-    "zh": "chinese",
-    "en": "english",
-    "fr": "french",
-    "de": "german",
-    "it": "italian",
-    "ja": "japanese",
-    "ko": "korean",
-    "pt": "portuguese",
-    "ru": "russian",
-    "es": "spanish",
-}
 _LONGEST_INSTRUCTIONS = 256
 
 
-def language_name(language: str) -> str:
-    """The checkpoints' name for a code such as `en-US`, for a name in any case, or for `auto`."""
-    given = language.strip().lower().replace("_", "-").partition("-")[0]
-    name = LANGUAGES.get(given, given)
-    if name != "auto" and name not in LANGUAGES.values():
-        raise Qwen3Error(f"Qwen3-TTS does not speak {language!r}; it has auto, {', '.join(LANGUAGES)}")
-    return name
-
-
 class Prompt:
-    """The layout for one voice, language and style."""
+    """The layout for one voice, language and style.
+
+    After its head come two tracks: the text, and the frames. Each starts with the voice's reference, if it
+    has one. They lie side by side or, if the text is read `whole`, one after the other.
+    """
 
     def __init__(
-        self, config: Config, vocabulary: Vocabulary, voice: str, language: str, instructions: str = ""
+        self,
+        config: Config,
+        vocabulary: Vocabulary,
+        voice: Voice,
+        language: str | None,
+        instructions: str = "",
+        whole: bool = False,
     ) -> None:
-        self._config = config
+        self._config, self._whole, self.reference = config, whole, voice.reference
+        if voice.description:
+            instructions = f"{voice.description} {instructions}".strip()
         self.instructed = bool(instructions.strip()) and config.takes_instructions
         text = [config.im_start_token_id, config.assistant_token_id, *vocabulary.encode("\n")]
         if self.instructed:
             turn = vocabulary.encode(f"user\n{instructions}")
             if len(turn) > _LONGEST_INSTRUCTIONS:
-                raise Qwen3Error(f"the style instructions are longer than {_LONGEST_INSTRUCTIONS} tokens")
+                what = "voice's description and the style" if voice.description else "style"
+                raise Qwen3Error(f"the {what} instructions are longer than {_LONGEST_INSTRUCTIONS} tokens")
             text = [config.im_start_token_id, *turn, config.im_end_token_id, *vocabulary.encode("\n"), *text]
         self._head = [
             *((token, config.talker.no_code_id) for token in text),
             *((config.tts_pad_token_id, code) for code in self._voice_codes(voice, language)),
             (config.tts_bos_token_id, config.talker.codec_pad_id),
         ]
+        self._past_text = voice.reference.tokens if voice.reference else ()
+        self._past_frames = voice.reference.frame_ids if voice.reference else range(0)
 
-    def _voice_codes(self, voice: str, language: str) -> list[int]:
-        talker, speaker, name = self._config.talker, voice.lower(), language_name(language)
-        if speaker not in talker.spk_id:
-            raise Qwen3Error(f"this model has no voice {voice!r}; it has {', '.join(talker.spk_id)}")
-        if name in ("auto", "chinese") and (dialect := talker.spk_is_dialect.get(speaker)):
-            name = str(dialect)
-        if name == "auto":
+    def _voice_codes(self, voice: Voice, language: str | None) -> list[int]:
+        talker = self._config.talker
+        if language in (None, "chinese") and voice.dialect:
+            language = voice.dialect
+        if language is None:
             thought = [talker.codec_nothink_id, talker.codec_think_bos_id]
-        elif name in talker.codec_language_id:
-            thought = [talker.codec_think_id, talker.codec_think_bos_id, talker.codec_language_id[name]]
+        elif language in talker.codec_language_id:
+            thought = [talker.codec_think_id, talker.codec_think_bos_id, talker.codec_language_id[language]]
         else:
-            raise Qwen3Error(f"this model does not speak {name}")
-        return [*thought, talker.codec_think_eos_id, talker.spk_id[speaker]]
+            raise Qwen3Error(f"this model does not speak {language}")
+        return [
+            *thought,
+            talker.codec_think_eos_id,
+            *([] if voice.speaker_id is None else [voice.speaker_id]),
+        ]
 
-    def opening(self, passage: Passage, whole: bool) -> list[Position]:
-        """The positions before the first frame: with the `whole` text, or with its first token."""
+    @property
+    def by_sentence(self) -> bool:
+        """Beside a reference's frames there is room for seconds of text, all of which must be known."""
+        return self._whole or self.reference is not None
+
+    def opening(self, passage: Passage) -> list[Position]:
+        """The positions before the first frame."""
         config, talker = self._config, self._config.talker
-        if not whole:
-            return [*self._head, (passage.tokens[0], talker.codec_bos_id)]
-        text = [(token, talker.codec_pad_id) for token in (*passage.tokens, config.tts_eos_token_id)]
-        return [*self._head, *text, (config.tts_pad_token_id, talker.codec_bos_id)]
+        codes = [talker.codec_bos_id, *self._past_frames]
+        if not self._whole:
+            return [*self._head, *((self._text(passage, index), code) for index, code in enumerate(codes))]
+        text = [*self._past_text, *passage.tokens, config.tts_eos_token_id]
+        return [
+            *self._head,
+            *((token, talker.codec_pad_id) for token in text),
+            *((config.tts_pad_token_id, code) for code in codes),
+        ]
 
-    def before_frame(self, passage: Passage, whole: bool, frame: int, slot: int) -> Position:
+    def before_frame(self, passage: Passage, frame: int, slot: int) -> Position:
         config = self._config
-        if whole or frame > len(passage.tokens):
-            text = config.tts_pad_token_id
-        else:
-            text = passage.tokens[frame] if frame < len(passage.tokens) else config.tts_eos_token_id
+        text = config.tts_pad_token_id if self._whole else self._text(passage, len(self._past_frames) + frame)
         return text, config.talker.last_frame_id(slot)
+
+    def reads_text(self, passage: Passage, frame: int) -> bool:
+        """Whether some of the text so far is read before this frame, and not before the previous one."""
+        return not self._whole and len(self._past_frames) + frame < len(self._past_text) + len(passage.tokens)
+
+    def _text(self, passage: Passage, index: int) -> int:
+        if index < len(self._past_text):
+            return self._past_text[index]
+        index -= len(self._past_text)
+        if index < len(passage.tokens):
+            return passage.tokens[index]
+        return (
+            self._config.tts_eos_token_id if index == len(passage.tokens) else self._config.tts_pad_token_id
+        )

@@ -46,6 +46,8 @@ def _opening(model: Model, shapes: Shapes, streams: int) -> Iterator[tuple[Stage
     steps += [(Stage.PREDICTOR, 0, 1, 0), (Stage.TALKER, sum(prefills), 1, 1), (Stage.PREDICTOR, 1, 1, 1)]
     chunks = list(shapes[Stage.CODEC])
     steps += [(Stage.CODEC, sum(chunks[:i]), width, 0) for i, width in enumerate(chunks)]
+    if Stage.RECALL in shapes:  # the audio after it shows whether it worked
+        steps += [(Stage.RECALL, 0, 1, 0), (Stage.CODEC, 1, chunks[0], 0)]
     for stage, start, width, frame in steps:
         largest = shapes[stage][width]
         for first in range(0, streams, largest):
@@ -68,7 +70,7 @@ class _Following(Ops):
 
 def check_against_plain(model: Model, fast: Device) -> dict[str, float]:
     """The worst relative errors of `fast`. Raises if rounding cannot explain them."""
-    following, errors = _Following(), {"talker": 0.0, "predictor": 0.0, "codec": 0.0}
+    following, errors = _Following(), {stage.value: 0.0 for stage in fast.shapes}
     plain = PlainRunner(model, fast.shapes, following)
     frames, dice = model.predictor.frames, torch.Generator(model.device).manual_seed(0)
     frames.random_(model.config.codec.codebook_size, generator=dice)  # so that the Codec has sound to make

@@ -1,6 +1,7 @@
 """The two ways to run a step: op by op on any device, or as a CUDA graph."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -38,14 +39,23 @@ class Arriving:
 
 
 class PlainRunner:
-    def __init__(self, model: Model, shapes: Shapes, ops: Ops | None = None) -> None:
+    def __init__(
+        self,
+        model: Model,
+        shapes: Shapes,
+        ops: Ops | None = None,
+        cores: AbstractContextManager[object] | None = None,
+    ) -> None:
+        """`cores` is held for each step, where other models compute on the same ones."""
         self.shapes, self.model, self.ops = shapes, model, ops or Ops()
+        self._cores = cores or nullcontext()
 
     @torch.no_grad()
     def launch(self, stage: Stage, orders: Sequence[Order]) -> Arriving:
         width = max(order.width for order in orders)
         table = self.model.table(stage, orders, len(orders), width).to(self.model.device)
-        return Arriving(self.model.step(stage, self.ops, table, width, _span(stage, orders, width)))
+        with self._cores:
+            return Arriving(self.model.step(stage, self.ops, table, width, _span(stage, orders, width)))
 
 
 def batch_sizes(largest: int) -> list[int]:

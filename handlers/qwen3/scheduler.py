@@ -13,7 +13,8 @@ from .stream import Stream
 
 log = logging.getLogger(__name__)
 
-_STEPS_TO_FIRST_AUDIO = 5
+_STEPS_TO_FIRST_AUDIO = 6
+"""Two frames of two steps each, the Codec, and for a reference its recall."""
 
 
 class Result(Protocol):

@@ -8,7 +8,7 @@ GB = 1 << 30
 FEWEST_SLOTS = 2
 """A reply, and a guess at the next."""
 _MOST_SLOTS = 64
-_CPU_SLOTS = 4
+SLOTS_WITHOUT_CUDA = 4
 _OTHER_MODELS = 5 * GB
 
 
@@ -23,10 +23,10 @@ class Card:
         return min(self.free_bytes, self.total_bytes - _OTHER_MODELS)
 
 
-def default_model(card: Card | None) -> str:
+def default_model(card: Card | None, kind: str) -> str:
     """The same whether or not the other models are on the card yet, so that one download is enough."""
     large = card and card.ours_bytes >= 9 * GB and card.capability >= (8, 0)
-    return f"Qwen/Qwen3-TTS-12Hz-{'1.7B' if large else '0.6B'}-CustomVoice"
+    return f"Qwen/Qwen3-TTS-12Hz-{'1.7B' if large else '0.6B'}-{kind}"
 
 
 def default_dtype(card: Card | None) -> str:
@@ -37,7 +37,7 @@ def default_dtype(card: Card | None) -> str:
 
 def default_slots(card: Card | None, config: Config, weight_bytes: int, item_size: int) -> int:
     if card is None:
-        return _CPU_SLOTS
+        return SLOTS_WITHOUT_CUDA
     talker = config.talker
     slot = talker.num_hidden_layers * 2 * talker.num_key_value_heads * talker.head_dim * CONTEXT * item_size
     room = (card.ours_bytes - weight_bytes) / 2

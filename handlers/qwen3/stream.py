@@ -69,9 +69,9 @@ class Stream:
             self._said_before += self._generation.passage.characters
             self._generation = None
         if not self._generation and (passage := self.script.take()):
-            seed, whole = f"{self._seed} {self._said_before}", self.script.by_sentence
+            seed = f"{self._seed} {self._said_before}"
             self._generation = Generation(
-                self._config, self._prompt, passage, whole, seed, self._delivery.fixed_frames
+                self._config, self._prompt, passage, seed, self._delivery.fixed_frames
             )
         return self._generation
 

@@ -11,7 +11,7 @@ from .weights import Weights
 
 
 class Talker:
-    def __init__(self, weights: Weights, config: Config, slots: int) -> None:
+    def __init__(self, weights: Weights, config: Config, slots: int, voice_rows: int) -> None:
         talker, self._config = config.talker, config
         hidden, text, vocab = talker.hidden_size, talker.text_hidden_size, talker.vocab_size
         self._stack = Transformer(weights / "model", talker, slots, CONTEXT)
@@ -22,8 +22,8 @@ class Talker:
         self._text_out = weights.linear(*(weights / "text_projection.linear_fc2").affine(hidden, text))
 
         codes = weights.take("model.codec_embedding.weight", vocab, hidden)
-        self.code_table = torch.cat([codes.to(weights.dtype), weights.zeros(1 + slots, hidden)])
-        """The codes, then no code, then the newest frame of each slot."""
+        self.code_table = torch.cat([codes.to(weights.dtype), weights.zeros(1 + voice_rows + slots, hidden)])
+        """The codes, no code, the cloned voices, and from the end the newest frame of each slot."""
 
         narrow = config.predictor.hidden_size
         if narrow == hidden:

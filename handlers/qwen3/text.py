@@ -65,7 +65,7 @@ class Script:
     """An utterance's text as passages: one for an ordinary reply, or one a sentence if `by_sentence`."""
 
     def __init__(self, vocabulary: Vocabulary, by_sentence: bool) -> None:
-        self.by_sentence = by_sentence
+        self._by_sentence = by_sentence
         self._vocabulary = vocabulary
         self._passages = deque([Passage()])
         self._open = self._passages[0]
@@ -82,7 +82,7 @@ class Script:
 
     def end_sentence(self) -> None:
         """The text so far ends a sentence, where a passage may end."""
-        if self._open.beats >= (_SHORTEST_SENTENCE if self.by_sentence else _USUAL_PASSAGE):
+        if self._open.beats >= (_SHORTEST_SENTENCE if self._by_sentence else _USUAL_PASSAGE):
             self._settle()
             self._next_passage()
 
@@ -97,7 +97,7 @@ class Script:
         if (
             self._passages
             and self._passages[0].speakable
-            and (self._passages[0].closed or not self.by_sentence)
+            and (self._passages[0].closed or not self._by_sentence)
         ):
             return self._passages.popleft()
         return None

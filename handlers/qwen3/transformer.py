@@ -75,7 +75,7 @@ def _layer(
         gains = torch.stack([attention.take(f"{x}_norm.weight", dim) for x in "qk"])
 
     window, capacity = ring or (len(rotation), len(rotation))
-    cache = weights.zeros(slots, 2, kv_heads, capacity, dim)
+    cache = weights.state(slots, 2, kv_heads, capacity, dim)
     return Layer(
         qkv=weights.linear(qkv * weights.take("input_layernorm.weight", hidden), norm_eps=eps),
         attention=Attention(heads, window, cache, rotation, gains, eps),

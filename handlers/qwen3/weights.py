@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import torch
@@ -30,13 +30,15 @@ def strictly(path: Path, unused_prefixes: tuple[str, ...] = ()) -> Iterator[Sour
         file = safe_open(path, "pt")
     except (OSError, SafetensorError) as error:
         raise Qwen3Error(f"cannot read {path}: {error}") from None
-    names = set(file.keys())
+    names, for_mlx = set(file.keys()), (file.metadata() or {}).get("format") == "mlx"
     unasked = {name for name in names if not name.startswith(unused_prefixes)}
 
     def read(name: str, shape: tuple[int, ...]) -> Tensor:
         if name not in names:
             raise Qwen3Error(f"{path} lacks the tensor {name}")
         tensor: Tensor = file.get_tensor(name)
+        if for_mlx and tensor.ndim == 3 and tensor.shape != shape:
+            tensor = tensor.transpose(1, 2)  # its kernels have their channels last
         if tensor.shape != shape:
             raise Qwen3Error(f"{name} in {path} has the shape {tuple(tensor.shape)}, not {shape}")
         unasked.discard(name)
@@ -57,6 +59,8 @@ class Weights:
     packed: bool = False
     """Lay matrices out for oneDNN, whose products of a few rows are two to three times quicker."""
     prefix: str = ""
+    states: list[Tensor] = field(default_factory=list)
+    """All that `state` has made."""
 
     def __truediv__(self, name: str | int) -> "Weights":
         return replace(self, prefix=f"{self.prefix}{name}.")
@@ -70,6 +74,11 @@ class Weights:
 
     def zeros(self, *shape: int, dtype: torch.dtype | None = None) -> Tensor:
         return torch.zeros(shape, device=self.device, dtype=dtype or self.dtype)
+
+    def state(self, slots: int, *shape: int) -> Tensor:
+        """Room for what each slot carries from one step to the next."""
+        self.states.append(self.zeros(slots, *shape))
+        return self.states[-1]
 
     def linear(
         self, weight: Tensor, bias: Tensor | None = None, norm_eps: float | None = None, gated: bool = False

@@ -14,9 +14,10 @@ from unittest.mock import MagicMock
 import numpy as np
 import torch
 
-# The packages import these for voice cloning and for an older codec, and use none of them here.
-UNUSED = "sox soundfile librosa librosa.filters einops torchaudio.compliance torchaudio.compliance.kaldi"
-for unused in [*UNUSED.split(), *([] if find_spec("torchaudio") else ["torchaudio"])]:
+# The packages import these to read files and for an older codec, and use none of them here.
+UNUSED = "sox soundfile numba pooch einops torchaudio.compliance torchaudio.compliance.kaldi"
+MISSING = [name for name in ("torchaudio", "librosa") if not find_spec(name)]
+for unused in [*UNUSED.split(), *MISSING, *(["librosa.filters"] if "librosa" in MISSING else [])]:
     sys.modules[unused] = MagicMock(__spec__=ModuleSpec(unused, None))
 
 
@@ -37,7 +38,12 @@ def parity(job: dict[str, Any]) -> dict[str, Any]:
             return decode(items)
 
         codec.decode = keeping_codes
-        audio, _ = peer.generate_custom_voice(**case, do_sample=False, subtalker_dosample=False)
+        if "ref_audio" in case:
+            case["ref_audio"] = np.load(case["ref_audio"]), 24_000
+        generate = {"base": "generate_voice_clone", "voice_design": "generate_voice_design"}.get(
+            peer.model.tts_model_type, "generate_custom_voice"
+        )
+        audio, _ = getattr(peer, generate)(**case, do_sample=False, subtalker_dosample=False)
         results[f"audio{index}"] = audio[0]
     return results
 

@@ -10,8 +10,10 @@ from safetensors.torch import save_file
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 from torch import Tensor
 
+from s2s_handlers.qwen3.codec_encoder import EncoderConfig, encode
 from s2s_handlers.qwen3.config import Config
 from s2s_handlers.qwen3.model import Model
+from s2s_handlers.qwen3.speaker_encoder import SpeakerConfig, embed_speaker
 from s2s_handlers.qwen3.weights import Weights
 
 SIZES = ("0.6B", "1.7B")
@@ -59,12 +61,17 @@ def _write_tokenizer(folder: Path) -> dict[str, int]:
     return ids
 
 
-def write_configs(folder: Path, size: str, small: bool) -> None:
+def write_configs(folder: Path, size: str, small: bool, kind: str = "custom_voice") -> None:
     """`small` keeps what sets the sizes apart (the projection, the instructions) at a few megabytes."""
     (folder / "speech_tokenizer").mkdir(parents=True, exist_ok=True)
     ids, scale = _write_tokenizer(folder), 1 + SIZES.index(size)
+    speaker: dict[str, Any] = {}
+    encoder: dict[str, Any] = {}
     if small:
-        talker, predictor = _stack(48 * scale, 96, 2, 4, 2, 32), _stack(48, 80, 2, 4, 2, 32)
+        encoder = _stack(32, 64, 1, 2, 2, 16) | {"hidden_act": "gelu", "rope_theta": 10_000, "num_filters": 4}
+        encoder |= {"codebook_dim": 16, "vector_quantization_hidden_dimension": 16, "upsample_groups": 32}
+        speaker = {"enc_channels": [72, 72, 72, 72, 216]}  # mlx-audio misreads 64 channels or fewer
+        talker, predictor = _stack(64 * scale, 192, 2, 6, 2, 32), _stack(64, 128, 2, 4, 2, 32)
         talker |= {"text_vocab_size": len(ids), "text_hidden_size": 64}
         codec = _stack(32, 64, 2, 2, 2, 32) | {"codebook_dim": 32, "latent_dim": 64, "decoder_dim": 128}
     else:
@@ -78,6 +85,7 @@ def write_configs(folder: Path, size: str, small: bool) -> None:
             "latent_dim": 1024,
             "decoder_dim": 1536,
         }
+    speakers = SPEAKERS if kind == "custom_voice" else {}
     sections = [8, 4, 4] if small else [24, 20, 20]
     talker |= {
         "code_predictor_config": predictor | {"vocab_size": 2048, "num_code_groups": 16},
@@ -92,8 +100,8 @@ def write_configs(folder: Path, size: str, small: bool) -> None:
         "codec_think_bos_id": 2156,
         "codec_think_eos_id": 2157,
         "codec_language_id": LANGUAGES,
-        "spk_id": SPEAKERS,
-        "spk_is_dialect": {name: name == "eric" and "sichuan_dialect" for name in SPEAKERS},
+        "spk_id": speakers,
+        "spk_is_dialect": {name: name == "eric" and "sichuan_dialect" for name in speakers},
     }
     codec |= {
         "rms_norm_eps": 1e-5,
@@ -110,7 +118,8 @@ def write_configs(folder: Path, size: str, small: bool) -> None:
         "config.json": {
             "model_type": "qwen3_tts",
             "tokenizer_type": "qwen3_tts_tokenizer_12hz",
-            "tts_model_type": "custom_voice",
+            "tts_model_type": kind,
+            "speaker_encoder_config": speaker | {"enc_dim": talker["hidden_size"]},
             "tts_model_size": {"0.6B": "0b6", "1.7B": "1b7"}[size],
             "assistant_token_id": ids["assistant"],
             "talker_config": talker,
@@ -126,9 +135,12 @@ def write_configs(folder: Path, size: str, small: bool) -> None:
         "speech_tokenizer/config.json": {
             "model_type": "qwen3_tts_tokenizer_12hz",
             "decoder_config": codec,
-            "encoder_config": {"num_hidden_layers": 1, "num_filters": 4},
+            "encoder_config": encoder,
         },
-        "speech_tokenizer/preprocessor_config.json": {"feature_extractor_type": "EncodecFeatureExtractor"},
+        "speech_tokenizer/preprocessor_config.json": {
+            "feature_extractor_type": "EncodecFeatureExtractor",
+            "sampling_rate": 24_000,
+        },
     }
     for name, content in files.items():
         (folder / name).write_text(json.dumps(content))
@@ -149,7 +161,7 @@ class RandomTensors:
             values = 0.5 + 0.1 * noise
         elif len(shape) == 1:
             values = noise * (0.2 if name.endswith(("alpha", "beta")) else 0.02)
-        elif "embedding" in name:
+        elif "embedding" in name or name.endswith("embed_sum"):
             values = noise * (1 if "text" in name else 0.25)
         else:
             upsamples = name.endswith(("block.1.conv.weight", "0.0.conv.weight", "1.0.conv.weight"))
@@ -168,15 +180,32 @@ def invent(config: Config, device: torch.device) -> tuple[dict[str, Tensor], dic
     return sources[0].made, sources[1].made
 
 
+def invent_encoders(folder: Path, device: torch.device) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    """What cloning adds to each of the two files."""
+    speaker, encoder = RandomTensors(device, torch.bfloat16), RandomTensors(device, torch.float32)
+    meta, config = torch.device("meta"), SpeakerConfig.read(folder)
+    embed_speaker(Weights(speaker, meta, torch.float32), config, torch.zeros(config.mel_dim, 9, device=meta))
+    encode(Weights(encoder, meta, torch.float32), EncoderConfig.read(folder), torch.zeros(9600, device=meta))
+    return speaker.made, encoder.made
+
+
 def write_checkpoint(
-    folder: Path, size: str = "1.7B", small: bool = True, device: str = "cpu", readiness_to_end: float = 1
+    folder: Path,
+    size: str = "1.7B",
+    small: bool = True,
+    device: str = "cpu",
+    readiness_to_end: float = 1,
+    kind: str = "custom_voice",
 ) -> Path:
     """`readiness_to_end` scales the Talker's score for the end code; at 0 it never wins."""
-    write_configs(folder, size, small)
+    write_configs(folder, size, small, kind)
     config = Config.read(folder)
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
         main, codec = invent(config, torch.device(device))
+        if kind == "base":
+            speaker, encoder = invent_encoders(folder, torch.device(device))
+            main, codec = main | speaker, codec | encoder
     main["talker.codec_head.weight"][config.talker.codec_eos_token_id] *= readiness_to_end
     save_file(main, folder / "model.safetensors", {"format": "pt"})
     save_file(codec, folder / "speech_tokenizer/model.safetensors", {"format": "pt"})

@@ -11,6 +11,7 @@ from s2s_handlers.qwen3.prompt import Prompt
 from s2s_handlers.qwen3.scheduler import Scheduler
 from s2s_handlers.qwen3.stream import Delivery, Stream
 from s2s_handlers.qwen3.text import Script
+from s2s_handlers.qwen3.voice import Voice
 
 CHUNKS = (2, 4, 8)
 TONE = (0.1 * np.sin(np.arange(FRAME_SAMPLES) * np.pi / 20)).astype(np.float32)
@@ -63,11 +64,20 @@ class Outcome:
 class Simulation:
     """Its model says `sound(frame)`, and ends at frame `ends_at` or as soon after as it may."""
 
-    def __init__(self, config, vocabulary, step_seconds=0.002, slots=64, ends_at=54, sound=lambda _: TONE):
-        self.config, self.vocabulary = config, vocabulary
+    def __init__(
+        self,
+        config,
+        vocabulary,
+        step_seconds=0.002,
+        slots=64,
+        ends_at=54,
+        sound=lambda _: TONE,
+        reference=None,
+    ):
+        self.config, self.vocabulary, self.voice = config, vocabulary, Voice(3061, reference=reference)
         self.step_seconds, self.ends_at, self.sound = step_seconds, ends_at, sound
         self.now = self.busy_until = 0.0
-        self.shapes, self.steps = shapes_for(slots, CHUNKS), []
+        self.shapes, self.steps = shapes_for(slots, CHUNKS, bool(reference)), []
         self.scheduler = Scheduler(self, slots, lambda: self.now, on_free=lambda _: None)
 
     def launch(self, stage, orders):
@@ -78,12 +88,14 @@ class Simulation:
     def _compute(self, stage, order):
         if stage is Stage.CODEC:
             return np.concatenate([self.sound(order.start + frame) for frame in range(order.width)])
+        if stage is Stage.RECALL:
+            return 0
         frame, may_end = order.details[:2]
         return self.config.talker.codec_eos_token_id if may_end and frame >= self.ends_at else 7
 
     def open(self, text="It will be cold by the water", finish=True, by_sentence=False, style="", **delivery):
-        prompt = Prompt(self.config, self.vocabulary, "ryan", "en", style)
-        script = Script(self.vocabulary, by_sentence)
+        prompt = Prompt(self.config, self.vocabulary, self.voice, "english", style, by_sentence)
+        script = Script(self.vocabulary, prompt.by_sentence)
         stream = Stream(self.config, prompt, script, Delivery(CHUNKS, **delivery), Player(self, self.now))
         self.scheduler.add(stream)
         script.write(text)

@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 from pydantic import ValidationError
 
+from s2s import machine
 from s2s.contracts import Busy, S2SError, SpeechChunk, SpeechEnd, SpeechRequest
 from s2s_handlers.qwen3.config import FRAME_SAMPLES
 from s2s_handlers.qwen3.generation import Generation
 from s2s_handlers.qwen3.handler import Qwen3TTSArguments, Qwen3TTSHandler
 from s2s_handlers.qwen3.model import Model
 from s2s_handlers.qwen3.runners import Arriving, PlainRunner, padded_shape
-from scripts.qwen3.harness import SENTENCE, Take
+from scripts.qwen3.harness import SENTENCE, Take, write_recording
 from tests.handlers.tts_contract import TTSContract
 
 
@@ -40,13 +41,15 @@ def test_a_stream_is_the_same_alone_and_in_a_batch(qwen3, whole):
     assert not same(alone[0], alone[1]) and not same(alone[0], alone[2])
 
 
-def test_padding_a_step_to_its_graphs_shape_changes_nothing(qwen3, monkeypatch):
+@pytest.mark.parametrize("cloned", [False, True])
+def test_padding_a_step_to_its_graphs_shape_changes_nothing(qwen3, base, tmp_path, monkeypatch, cloned):
     def padded(runner, stage, orders):
         width, batch, span = padded_shape(runner.shapes, stage, orders)
         table = runner.model.table(stage, orders, batch, width)
         return Arriving(runner.model.step(stage, runner.ops, table, width, span)[: len(orders)])
 
-    tts = qwen3(fixed_frames=9)
+    voices = {"anna": {"recording": write_recording(tmp_path / "anna.wav", 5), "transcript": "Hello there."}}
+    tts = qwen3(fixed_frames=9, **{"model": str(base), "voices": voices} if cloned else {})
     requests = [SpeechRequest(), SpeechRequest(language="de"), SpeechRequest(instructions="Slowly. " * 20)]
     expected = [Take(tts, [SENTENCE], request).audio() for request in requests]
     monkeypatch.setattr(PlainRunner, "launch", padded)
@@ -115,6 +118,23 @@ def test_a_failing_step_fails_its_utterance_and_the_next_one_works(qwen3, monkey
         broken.setattr(Model, "step", lambda *_: 1 / 0)
         Take(tts, [SENTENCE]).audio()
     assert len(Take(tts, [SENTENCE]).audio()) == 11 * FRAME_SAMPLES
+
+
+def test_steps_on_the_cpu_take_turns_with_the_other_models(qwen3, monkeypatch):
+    tts, held, step = qwen3(fixed_frames=2), [], Model.step
+    monkeypatch.setattr(
+        Model, "step", lambda *given: (held.append(machine.all_cores.locked()), step(*given))[1]
+    )
+    Take(tts, [SENTENCE]).audio()
+    assert set(held) == {True}
+
+
+@pytest.mark.parametrize(("device", "on_mlx"), [("mps", True), ("cpu", False)])
+def test_apple_silicon_takes_mlx(qwen3, monkeypatch, device, on_mlx):
+    monkeypatch.setattr(machine, "best_device", lambda: device)
+    monkeypatch.setattr("s2s_handlers.qwen3.mlx_runner.find_spec", lambda _: None)
+    with pytest.raises(S2SError, match="mlx-audio, which is not installed" if on_mlx else "need MLX"):
+        qwen3(device="auto", dtype="4bit")
 
 
 def test_wrong_voices_languages_and_folders_get_one_clear_line(qwen3, tmp_path):

@@ -1,6 +1,7 @@
 import hashlib
 import shutil
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -14,17 +15,22 @@ from s2s_handlers.qwen3.policy import shapes_for
 from s2s_handlers.qwen3.rehearsal import made_up
 from s2s_handlers.qwen3.runners import PlainRunner
 from s2s_handlers.qwen3.sizing import GB, Card, default_dtype, default_model, default_slots
-from scripts.qwen3.random_checkpoint import invent, write_configs
+from s2s_handlers.qwen3.voice import Clone
+from scripts.qwen3.random_checkpoint import invent, invent_encoders, write_configs
 
-# Of the sorted (name, shape) pairs in the published 1.7B file, and of the decoder's in the Codec's file.
+# Of the sorted (name, shape) pairs in the published 1.7B file, and of each half of the Codec's file.
 PUBLISHED = [
     (404, "bff4050f957850babd30d4a15c38fbefe5e271795c039a2c0d6c1769d7ef3a67"),
     (271, "34534cc212b3db66c58abea1f3ee93632e1d7d808b3452c36895e786580d65c2"),
+    (225, "08db5e6172a76ffb204098934d85d3eb73b6c49bc22512cd781d3f5e56cd5e92"),
 ]
 
 
-def load(folder):
-    return Model.load(folder, Config.read(folder), torch.device("cpu"), torch.float32, slots=2)
+CLONE = Clone(np.ones(128, np.float32), np.random.default_rng(0).integers(2048, size=(9, 16)), (1, 2))
+
+
+def load(folder, *clones):
+    return Model.load(folder, Config.read(folder), torch.device("cpu"), torch.float32, 2, clones)
 
 
 def full_size(folder, size):
@@ -34,6 +40,7 @@ def full_size(folder, size):
 
 def test_the_full_size_tensors_are_the_published_ones(tmp_path):
     files = invent(full_size(tmp_path, "1.7B"), torch.device("meta"))
+    files += invent_encoders(tmp_path, torch.device("meta"))[1:]
     listings = [sorted((name, tuple(tensor.shape)) for name, tensor in file.items()) for file in files]
     assert [(len(pairs), hashlib.sha256(repr(pairs).encode()).hexdigest()) for pairs in listings] == PUBLISHED
 
@@ -61,11 +68,12 @@ def test_loading_is_strict(checkpoint, tmp_path, change, message):
 
 
 @pytest.mark.parametrize(
-    ("stage", "width"), [(Stage.TALKER, 1), (Stage.TALKER, 10), (Stage.PREDICTOR, 1), (Stage.CODEC, 2)]
+    ("stage", "width"),
+    [(Stage.TALKER, 1), (Stage.TALKER, 10), (Stage.PREDICTOR, 1), (Stage.CODEC, 2), (Stage.RECALL, 1)],
 )
 def test_a_step_is_one_graph_with_static_shapes_and_no_read_back(checkpoint, monkeypatch, stage, width):
     monkeypatch.setattr("s2s_handlers.qwen3.model.can_pack", lambda *_: False)  # as on CUDA
-    model, graphs = load(checkpoint), []
+    model, graphs = load(checkpoint, CLONE, CLONE), []
 
     def keep(graph, _inputs):
         graphs.append(graph)
@@ -73,7 +81,7 @@ def test_a_step_is_one_graph_with_static_shapes_and_no_read_back(checkpoint, mon
 
     torch.compiler.reset()
     traced = torch.compile(model.step, backend=keep, fullgraph=True, dynamic=False)
-    for start, slots in ((0, range(2)), (7, range(1, 2))):  # other positions, slots and padding
+    for start, slots in ((0, range(2)), (1, range(1, 2))):  # other positions, slots and padding
         table = model.table(stage, made_up(model, stage, slots, start, width), 2, width)
         traced(stage, Ops(), table, width, CONTEXT)
     (graph,) = graphs
@@ -122,6 +130,19 @@ def test_a_fast_path_serves_only_if_it_agrees_with_the_plain_one(
     assert (f"disagrees with the plain path ({reason}" in caplog.text) == (reason is not None)
 
 
+@pytest.mark.parametrize("recalls", [True, False])
+def test_a_fast_path_must_also_recall_references(checkpoint, monkeypatch, recalls):
+    class Fast(PlainRunner):
+        def launch(self, stage, orders):
+            skipped = [order._replace(slot=self.model.slots) for order in orders]
+            return super().launch(stage, orders if recalls or stage is not Stage.RECALL else skipped)
+
+    model, shapes = load(checkpoint, CLONE), shapes_for(1, [2], references=True)
+    monkeypatch.setattr(loading, "GraphRunner", Fast)
+    monkeypatch.setattr(loading, "CompiledOps", Ops)
+    assert isinstance(loading.checked_runner(model, shapes), Fast) == recalls
+
+
 @pytest.mark.parametrize(
     ("card", "size", "dtype", "slots"),
     [
@@ -137,5 +158,5 @@ def test_a_fast_path_serves_only_if_it_agrees_with_the_plain_one(
 def test_defaults_follow_the_card(tmp_path, card, size, dtype, slots):
     item_size = getattr(torch, dtype).itemsize
     weights = {"0.6B": 0.9e9, "1.7B": 1.9e9}[size] * item_size
-    assert (size in default_model(card), default_dtype(card)) == (True, dtype)
+    assert (size in default_model(card, "Base"), default_dtype(card)) == (True, dtype)
     assert default_slots(card, full_size(tmp_path, size), weights, item_size) == slots

@@ -3,6 +3,7 @@ import pytest
 
 from s2s_handlers.qwen3.config import CONTEXT, FRAME_SAMPLES, FRAME_SECONDS
 from s2s_handlers.qwen3.orders import Stage
+from s2s_handlers.qwen3.voice import Reference
 from tests.handlers.qwen3.simulation import TONE, Simulation
 
 SILENCE = np.zeros(FRAME_SAMPLES, np.float32)
@@ -101,3 +102,17 @@ def test_text_with_no_end_in_sight_stays_inside_the_context(config, vocabulary, 
 def test_text_with_nothing_to_say_ends_without_a_step(config, vocabulary, text):
     simulation = Simulation(config, vocabulary)
     assert (spoken(simulation, text).chunks, simulation.steps) == ([], [])
+
+
+def test_a_reference_costs_one_small_step_and_is_never_decoded(config, vocabulary):
+    reference = Reference(0, (5,) * 30, range(4000, 4125))
+    simulation = Simulation(config, vocabulary, ends_at=10, reference=reference)
+    stream = simulation.open("It will be cold by the water. ", finish=False)
+    simulation.run()
+    assert not simulation.steps  # the text beside the reference's frames is not known yet
+    stream.script.end_sentence()
+    simulation.run()
+    opening = [stage.value for stage, _ in simulation.steps[:6]]
+    assert opening == ["recall", "talker", "predictor", "talker", "predictor", "codec"]
+    assert min(orders[0].start for stage, orders in simulation.steps if stage is Stage.CODEC) == 125
+    assert stream.listener.frames == 10

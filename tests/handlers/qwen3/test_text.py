@@ -4,9 +4,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from s2s_handlers.qwen3.arguments import language_name
 from s2s_handlers.qwen3.config import Qwen3Error
-from s2s_handlers.qwen3.prompt import Prompt, language_name
+from s2s_handlers.qwen3.prompt import Prompt
 from s2s_handlers.qwen3.text import Script
+from s2s_handlers.qwen3.voice import Voice
 
 PARTS = st.sampled_from(
     ["the", "re", " ", "\n", "'", "ll", "s", ".", "!", "42", "e", "\u0301", "今天", "。", "🎉"]
@@ -45,4 +47,4 @@ def test_language_codes_are_mapped(given, name):
 
 def test_overlong_instructions_are_refused(config, vocabulary):
     with pytest.raises(Qwen3Error, match="instructions are longer"):
-        Prompt(config, vocabulary, "ryan", "en", "slowly " * 300)
+        Prompt(config, vocabulary, Voice(), "english", "slowly " * 300)

@@ -153,6 +153,9 @@ def load_settings(
             if key not in arguments_class.model_fields:
                 raise S2SError(_unknown_key(section, key, classes, backends))
         checked[section] = _check(section, arguments_class, given)
+    if (spoken := list(checked["conversation"].voices)) and "languages" in classes["stt"].model_fields:
+        listening = {"language": "auto", "languages": spoken}  # or no other voice would ever be chosen
+        checked["stt"] = _check("stt", classes["stt"], listening | values.get("stt", {}))
     checked |= {kind: Backend(name, checked[kind], handlers[kind]) for kind, name in backends.items()}
 
     def transcribe(audio: Audio) -> Transcript:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from s2s.contracts import LISTENING_RATE
+from s2s.contracts import LISTENING_RATE, VAD_FRAME
 from s2s.dialogue.work import Frame
 
 STILL_SPEECH = 0.7
@@ -13,6 +13,7 @@ STILL_SPEECH = 0.7
 LONGEST_LAG = LISTENING_RATE // 10
 FAINT = 10 ** (-28 / 20)
 PEAK_DECAY = 0.98
+WAVERING = 0.9
 
 
 class Activity:
@@ -23,6 +24,8 @@ class Activity:
         """The same, since the last frame that may have been our own echo."""
         self.quiet = 0
         """Samples since the last speech."""
+        self.fading = False
+        """The voice has died away and the detector wavers, so its next frames will likely be silence."""
         self._peak = 0.0
 
     def hear(self, frame: Frame, threshold: float, least: float) -> bool:
@@ -31,10 +34,13 @@ class Activity:
         self.sounding = self.sounding + len(frame.samples) if sounds else 0
         self.unechoed = self.unechoed + len(frame.samples) if sounds and not frame.echo else 0
         self.quiet += len(frame.samples)
+        self.fading = False
         if self.sounding < least * LISTENING_RATE:
             return False
         levels = np.abs(frame.samples)
         self._peak = max(float(levels.max()), self._peak * PEAK_DECAY)
         loud = np.flatnonzero(levels >= self._peak * FAINT)
-        self.quiet = len(levels) - 1 - int(loud[-1]) if len(loud) else min(self.quiet, LONGEST_LAG)
+        quiet = len(levels) - 1 - int(loud[-1]) if len(loud) else self.quiet
+        self.fading = frame.chance < WAVERING and LONGEST_LAG // 2 <= quiet < LONGEST_LAG + VAD_FRAME
+        self.quiet = min(quiet, LONGEST_LAG)
         return True

@@ -14,7 +14,8 @@ from s2s.dialogue.language import QUESTION_MARK, is_nod, listed, split_words
 from s2s.dialogue.settings import TurnTakingArguments
 
 FINISHED, UNMARKED, UNSURE, DICTATING, UNFINISHED = 0.0, 0.5, 1.0, 1.5, 2.0
-SOUNDS_UNFINISHED, SOUNDS_FINISHED = 0.25, 0.85
+MELODY = {0.02: DICTATING, 0.08: UNSURE, 0.25: UNSURE, 0.85: FINISHED}
+"""From the turn model's chance that a turn is over to a doubt."""
 INVENTED, HEARD = 0.35, 0.6
 FEWEST_TO_INVENT = 4
 """A shorter turn has too little context for its last word's chance to mean anything."""
@@ -40,7 +41,7 @@ def patience(doubt: float, settings: TurnTakingArguments) -> float:
 def doubt_from_sound(transcript: Transcript, finished: float) -> float:
     """`finished` is the turn model's chance that the turn is over. Whisper's last word can overrule it."""
     last_word = transcript.last_word if len(transcript.text.split()) >= FEWEST_TO_INVENT else 1
-    melody = np.interp(finished, (SOUNDS_UNFINISHED, SOUNDS_FINISHED), (UNSURE, FINISHED))
+    melody = np.interp(finished, list(MELODY), list(MELODY.values()))
     return float(max(melody, np.interp(last_word, (INVENTED, HEARD), (UNSURE, FINISHED))))
 
 

@@ -61,14 +61,16 @@ class Listening:
 
         manual = options.turn_detection == "manual"
         if turn := self.turn:
-            if speech or manual:
+            fading = activity.fading and turn.announced and not self._rules.remote_stt
+            if (speech and not fading) or manual:
                 turn.resume()
+            if speech or manual:
                 turn.prompting.ended = frame.at - (0 if manual else activity.quiet / LISTENING_RATE)
             turn.add(frame, now)
-            if speech and self._wants_draft(turn, options):
-                turn.glance(now)
-            elif not manual and self.silence >= self._reading_silence(turn):
+            if not manual and (fading or self.silence >= self._reading_silence(turn)):
                 self._pause(turn, options, now)
+            elif speech and self._wants_draft(turn, options):
+                turn.glance(now)
         elif speech or manual:
             self.turn = self._begin(options)
             if not (manual or wary):

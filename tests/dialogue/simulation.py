@@ -34,7 +34,7 @@ class Simulation:
         self.log = []
         self._due, self._order = [], count()
         self._utterances, self._tts_free_at = {}, defaultdict(float)
-        self._detect = FakeVAD().detector()
+        self._detect = settings.get("vad", FakeVAD()).detector()
         rules = Rules(
             settings.get("turn_taking", TurnTakingArguments()),
             settings.get("speculation", SpeculativeTurns()),
@@ -115,8 +115,10 @@ class Simulation:
             case work.Transcribe(job, audio, language, usual):
                 self._later(0, job, work.Began())
                 self._later(self.stt_delay, job, _attempt(self.stt.transcribe, audio, language, usual))
-            case work.Judge(job):
-                self._later(self.stt_delay + 0.03, job, self.sound)
+            case work.Judge(job, audio):
+                self._later(
+                    self.stt_delay + 0.03, job, self.sound(audio) if callable(self.sound) else self.sound
+                )
             case work.Answer(job, prompt, request):
                 self._answer(job, prompt, request)
             case work.Write(job, text):

@@ -12,8 +12,9 @@ from s2s.dialogue.events import (
     TurnReport,
 )
 from s2s.dialogue.settings import Options, SpeculativeTurns
-from s2s.dialogue.work import Answer, Cancel, Prepare, Release, Transcribe
+from s2s.dialogue.work import Answer, Cancel, Frame, Prepare, Release, Transcribe
 from tests.dialogue.simulation import FRAME, Simulation
+from tests.fakes import silence
 
 
 def echo(messages):
@@ -112,3 +113,13 @@ def test_a_remote_stt_is_not_asked_at_every_breath():
         call.say("Well,", 0.7).pause(0.2)
     assert call.say("hello.").pause(2).prompt == ["Well, hello."]
     assert len(call.stt.calls) == 3
+
+
+@pytest.mark.parametrize(("faint_frames", "readings"), [(3, 1), (8, 2)])
+def test_the_words_are_read_as_the_voice_fades_and_again_if_it_only_grew_faint(faint_frames, readings):
+    call = Simulation(remote=True).say("Hello.")
+    for _ in range(faint_frames):
+        call.send(Frame(silence(FRAME), 0.7, call.now))
+    assert len(call.stt.calls) == 1
+    assert call.pause(2).prompt == ["Hello."]
+    assert len(call.stt.calls) == readings

@@ -13,15 +13,15 @@ from s2s.config import ServerArguments
 from s2s.runtime.runtime import Runtime
 from s2s.server.app import create_app
 from s2s.server.listener import Listener
-from tests.realtime.strict import valid
+from tests.realtime.strict import Order
 
 
 @contextmanager
-def serving(handlers, key=None, **server):
+def serving(handlers, key=None, wrap=lambda app: app, **server):
     """Gives the server's host and port."""
     listener = Listener(arguments := ServerArguments(**{"port": 0} | server), key)
     with Runtime(handlers) as runtime:
-        listener.open(create_app(runtime, key, arguments.origins))
+        listener.open(wrap(create_app(runtime, key, arguments.origins)))
         thread = threading.Thread(target=listener.serve, daemon=True)
         thread.start()
         try:
@@ -32,14 +32,14 @@ def serving(handlers, key=None, **server):
 
 
 @contextmanager
-def calling(address, **options):
-    with connect(f"ws://{address}/v1/realtime", proxy=None, **{"max_queue": None} | options) as socket:
+def calling(address, query="", **options):
+    with connect(f"ws://{address}/v1/realtime{query}", proxy=None, **{"max_queue": None} | options) as socket:
         yield Caller(socket)
 
 
 class Caller:
     def __init__(self, socket):
-        self.socket, self.events = socket, []
+        self.socket, self.events, self._order = socket, [], Order()
 
     def send(self, kind, **fields):
         self.socket.send(json.dumps({"type": kind, **fields}))
@@ -61,7 +61,7 @@ class Caller:
 
     def until(self, kind):
         while True:
-            self.events.append(event := valid(json.loads(self.socket.recv(30))))
+            self.events.append(event := self._order.check(json.loads(self.socket.recv(30))))
             if event["type"] == kind:
                 return event
             assert event["type"] != "error", event

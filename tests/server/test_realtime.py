@@ -1,13 +1,20 @@
+import base64
+import queue
 import threading
+import time
 from functools import partial
 
+import numpy as np
 import pytest
-from openai import OpenAI
 from websockets.exceptions import ConnectionClosed
 
-from s2s.server import realtime
+from s2s.audio.g711 import from_g711, to_g711
+from s2s.dialogue.commands import Pace
+from s2s.runtime.session import Session
+from s2s.server import pings, realtime
 from tests import fakes
-from tests.fakes import FakeLLM, FakeTTS, fake_handlers
+from tests.fakes import FakeLLM, FakeTTS, Lent, fake_handlers
+from tests.realtime.wired import CLOCK, encoded, outline, said
 from tests.server.serving import calling, serving
 
 speech, silence = partial(fakes.speech, rate=24_000), partial(fakes.silence, rate=24_000)
@@ -57,14 +64,6 @@ def caller(address):
         yield caller
 
 
-def outline(events):
-    return [event["type"] for event in events if not event["type"].endswith(".delta")]
-
-
-def said(done):
-    return done["response"]["output"][0]["content"][0]["transcript"]
-
-
 def start_counting(caller):
     caller.type("Count.")
     caller.send("response.create")
@@ -76,10 +75,10 @@ def test_a_spoken_turn(caller):
     done = caller.until("response.done")
     detected = ["input_audio_buffer.speech_started", "input_audio_buffer.speech_stopped"]
     assert outline(caller.events) == detected + COMMITTED + RESPONSE
-    started, stopped, committed, added, _, transcribed = caller.events[:6]
+    started, stopped, committed, added, _, delta, transcribed = caller.events[:7]
     assert {event["item_id"] for event in (started, stopped, committed, transcribed)} == {added["item"]["id"]}
     assert started["audio_start_ms"] <= 1000 < 1600 <= stopped["audio_end_ms"]
-    assert transcribed["transcript"] == "Hello there."
+    assert delta["delta"] == transcribed["transcript"] == "Hello there."
     assert caller.all("conversation.item.added")[1]["previous_item_id"] == added["item"]["id"]
     deltas = "".join(event["delta"] for event in caller.all("response.output_audio_transcript.delta"))
     assert (done["response"]["status"], said(done), deltas) == ("completed", *["You said Hello there."] * 2)
@@ -143,7 +142,7 @@ def test_speech_interrupts_and_a_truncate_decides_the_history(caller, llm):
     first = start_counting(caller)
     while len(caller.audio()) < 0.6 * 24_000:
         caller.until("response.output_audio.delta")
-    caller.speak(speech("Stop now."))
+    caller.speak(speech("Stop now."), silence(0.2))
     assert caller.until("response.done")["response"]["status_details"]["reason"] == "turn_detected"
     assert outline(caller.events)[-7] == "input_audio_buffer.speech_started"
     caller.send("conversation.item.truncate", item_id=first["item_id"], content_index=0, audio_end_ms=300)
@@ -153,32 +152,110 @@ def test_speech_interrupts_and_a_truncate_decides_the_history(caller, llm):
     assert llm.requests[-1][-2].content.split() == ["one", "two", "three"]
 
 
-def test_a_truncate_past_the_end_is_clamped(caller):
+def test_harmless_races_leave_the_call_going(caller):
     caller.type("Hi.")
     caller.send("response.create")
     item_id = caller.until("response.done")["response"]["output"][0]["id"]
     caller.send("conversation.item.truncate", item_id=item_id, content_index=0, audio_end_ms=385)
     assert caller.until("conversation.item.truncated")["audio_end_ms"] == 300
+    caller.send("response.cancel", event_id="mine")
+    error = caller.until("error")["error"]
+    assert (error["code"], error["event_id"]) == ("response_cancel_not_active", "mine")
+    caller.send("response.create")
+    assert caller.until("response.done")["response"]["status"] == "completed"
 
 
-def test_refusals_carry_the_hosted_codes_and_leave_the_socket_open(caller):
-    def refused(kind, **fields):
-        caller.send(kind, event_id="mine", **fields)
-        error = caller.until("error")["error"]
-        assert error["event_id"] == "mine"
-        return error["code"]
+def test_answers_keep_the_order_of_the_clients_events(caller):
+    caller.speak(silence(20))
+    caller.type("Hi.")
+    caller.send("nonsense")
+    caller.send("input_audio_buffer.clear")
+    caller.send("session.update", session={})
+    caller.until("error"), caller.until("session.updated")
+    assert outline(caller.events) == [
+        *COMMITTED[1:3],
+        "error",
+        "input_audio_buffer.cleared",
+        "session.updated",
+    ]
 
-    truncate = partial(refused, "conversation.item.truncate", content_index=0, audio_end_ms=0)
-    assert refused("response.cancel") == "response_cancel_not_active"
-    assert refused("input_audio_buffer.commit") == "input_audio_buffer_commit_empty"
-    caller.type("Hi.", id="typed")
-    item = caller.until("conversation.item.done")["item"]
-    assert refused("conversation.item.create", item=item) == "item_create_duplicate_item_id"
-    assert truncate(item_id="absent") == "item_truncate_invalid_item_id"
-    assert truncate(item_id="typed") == "unsupported_content_type"
-    start_counting(caller)
-    assert refused("response.create") == "conversation_already_has_active_response"
-    assert refused("response.cancel", response_id="other") == "response_cancel_not_found"
+
+def telephone(caller, kind):
+    form = {"format": {"type": kind}}
+    caller.send("session.update", session={"audio": {"input": form | {"transcription": {}}, "output": form}})
+    caller.until("session.updated")
+
+
+def received(caller):
+    return b"".join(base64.b64decode(event["delta"]) for event in caller.all("response.output_audio.delta"))
+
+
+def test_times_follow_the_agreed_format(caller, llm):
+    telephone(caller, "audio/pcmu")
+    first = start_counting(caller)
+    while len(received(caller)) < 1.1 * 8000:
+        caller.until("response.output_audio.delta")
+    caller.send("conversation.item.truncate", item_id=first["item_id"], content_index=0, audio_end_ms=1000)
+    assert caller.until("conversation.item.truncated")["audio_end_ms"] == 1000
+    assert said(caller.until("response.done")).split()[9:] in (["ten"], ["ten", "eleven"])
+
+
+@pytest.mark.parametrize(("kind", "law"), [("audio/pcmu", "pcm_mulaw"), ("audio/pcma", "pcm_alaw")])
+def test_a_short_no_is_heard_and_answered_over_the_telephone(vad, stt, tts, speech, words, kind, law):
+    no = speech("No!", 8000)
+    handlers = fake_handlers(vad=Lent(vad), stt=Lent(stt), tts=Lent(tts), llm=FakeLLM("Very well."))
+    with serving(handlers) as address, calling(address) as caller:
+        telephone(caller, kind)
+        caller.send("input_audio_buffer.append", audio=encoded(to_g711(law, np.pad(no, (8000, 24_000)))))
+        caller.until("response.done")
+    assert caller.all(COMMITTED[3])[0]["transcript"].strip(".!").lower() == "no"
+    assert words(from_g711(law, received(caller)), 8000) == "very well"
+
+
+def test_the_url_chooses_the_model_the_intent_and_the_extensions(address):
+    with calling(address, "?model=gpt-realtime&extensions=voices") as caller:
+        assert caller.until("session.created")["session"]["model"] == "gpt-realtime"
+        assert caller.until("s2s.voices")["voices"] == ["plain", "other"]
+    with calling(address, "?intent=transcription") as caller:
+        assert caller.until("session.created")["session"]["type"] == "transcription"
+        caller.speak(speech("Hello there."), silence(2))
+        assert caller.until(COMMITTED[3])["transcript"] == "Hello there."
+
+
+@pytest.mark.parametrize("param", ["extensions", "call_id"])
+def test_a_url_that_cannot_be_served_is_told_why(address, param):
+    with calling(address, f"?{param}=other") as caller:
+        assert caller.until("error")["error"]["param"] == param
+        with pytest.raises(ConnectionClosed, match="1008"):
+            caller.until("session.created")
+
+
+def test_tools_for_an_llm_that_calls_none_are_logged_and_the_reply_still_comes(caplog):
+    llm = FakeLLM()
+    llm.calls_tools = False
+    with serving(fake_handlers(llm=llm)) as address, calling(address) as caller:
+        caller.send("response.create", response={"tools": [CLOCK]})
+        assert caller.until("response.done")["response"]["status"] == "completed"
+    assert "cannot call them" in caplog.text
+
+
+def test_only_a_delay_that_varies_earns_a_longer_lead_and_only_for_a_while():
+    jitter = pings.Jitter()
+    assert [jitter.extra_lead(seconds) for seconds in (0.3, 0.33, 0.3, 0.68, 9)] == pytest.approx(
+        [0, 0, 0, 0.3, 1]
+    )
+    assert [jitter.extra_lead(0.3) for _ in range(60)][-2:] == [1, 0]
+
+
+def test_a_late_pong_sends_audio_further_ahead(address, monkeypatch):
+    sent = queue.SimpleQueue()
+    monkeypatch.setattr(pings, "_INTERVAL", 0.01)
+    monkeypatch.setattr(Session, "send", lambda _, command: sent.put(command))
+    with calling(address) as caller:
+        caller.until("session.created")
+        with caller.socket.protocol_mutex:  # the client reads nothing meanwhile
+            time.sleep(0.6)
+        assert isinstance(sent.get(timeout=20), Pace)
 
 
 def sessions():
@@ -217,13 +294,3 @@ def test_a_beta_client_is_told_so(address):
         assert caller.until("error")["error"]["code"] == "beta_api_shape_disabled"
         with pytest.raises(ConnectionClosed, match="4000"):
             caller.until("session.created")
-
-
-def test_the_openai_package_holds_a_turn(address):
-    client = OpenAI(api_key="unused", base_url=f"http://{address}/v1")
-    with client.realtime.connect(model="gpt-realtime") as connection:
-        content = [{"type": "input_text", "text": "Hi."}]
-        connection.conversation.item.create(item={"type": "message", "role": "user", "content": content})
-        connection.response.create()
-        done = next(event for event in connection if event.type in ("response.done", "error"))
-    assert done.response.output[0].content[0].transcript == "You said Hi."

@@ -56,7 +56,7 @@ def doubt_from_words(transcript: Transcript, asked: str = "") -> float:
     if _is_dictating(text, words, language, asked):
         return DICTATING
     open_question = text.endswith("?") and not listed(language, "asking").isdisjoint(words)
-    if words[-1] in listed(language, "stranded") and not open_question:
+    if listed(language, "stranded") & {words[-1], "_".join(words[-2:])} and not open_question:
         return UNSURE
     if _spelled_out(words, language) >= DICTATED and not _TIME_OR_PRICE.search(text):
         return UNSURE

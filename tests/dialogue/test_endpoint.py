@@ -26,6 +26,8 @@ from s2s.dialogue.endpoint import (
         ("Tell me more about that.", "en", FINISHED),
         ("First the lights,", "en", UNFINISHED),
         ("Let me think...", "en", UNFINISHED),
+        ("Please tell me.", "en", UNSURE),
+        ("Help me.", "en", FINISHED),
         ("It's 415.", "en", UNSURE),
         ("That is J-O-H.", "en", UNSURE),
         ("Wake me at 7:30.", "en", FINISHED),

@@ -49,7 +49,8 @@ def test_a_turn_gives_its_events_in_order():
     [
         ("Book a table.", None, TAKING.finished_silence),
         ("Book a table.", 0.9, TAKING.finished_silence),
-        ("Book a table.", 0.01, TAKING.unsure_silence),
+        ("Book a table.", 0.2, TAKING.unsure_silence),
+        ("Book a table.", 0.01, (TAKING.unsure_silence + TAKING.unfinished_silence) / 2),
         ("Book a table", None, (TAKING.finished_silence + TAKING.unsure_silence) / 2),
         ("Book a table for.", 0.9, TAKING.unsure_silence),
         ("Book a table for.", 0.1, TAKING.unfinished_silence),

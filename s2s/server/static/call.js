@@ -4,7 +4,11 @@ import { Connection } from "./connection.js";
 import { Problem } from "./notices.js";
 
 const COMMIT_PATIENCE_MS = 600;
-const HARMLESS = ["response_cancel_not_active", "item_retrieve_invalid_item_id", "item_truncate_invalid_item_id"];
+const HARMLESS = [
+  "response_cancel_not_active",
+  "item_retrieve_invalid_item_id",
+  "item_truncate_invalid_item_id",
+];
 
 export class Call {
   #page;
@@ -21,13 +25,15 @@ export class Call {
   /** `page` has the `transcript`, `settings` and `speaker`, and the callbacks that are used below. */
   constructor(secret, page) {
     this.#page = page;
+    let lastError;
     const onEvent = (event) => {
+      lastError = event.error;
       this.#handlers[event.type]?.(event);
       page.onChange();
     };
     const onLost = () => {
       this.#greeted.resolve();
-      page.onLost();
+      page.onLost(lastError?.message);
     };
     this.#connection = new Connection(secret, onEvent, onLost);
     /** Resolves once the session is set up, or has been lost. */
@@ -97,8 +103,10 @@ export class Call {
 
   #end({ id, status, status_details }) {
     this.replying = false;
-    if (status === "failed") this.#page.onProblem(new Problem("The reply failed", status_details?.error?.message ?? ""));
-    if (status === "completed") this.#page.onReply(this.#page.transcript.find(this.#itemOfResponse.get(id))?.text ?? "");
+    if (status === "failed")
+      this.#page.onProblem(new Problem("The reply failed", status_details?.error?.message ?? ""));
+    if (status === "completed")
+      this.#page.onReply(this.#page.transcript.find(this.#itemOfResponse.get(id))?.text ?? "");
   }
 
   #handlers = {
@@ -114,10 +122,14 @@ export class Call {
     "input_audio_buffer.speech_stopped": ({ item_id }) => {
       this.hearing = false;
       // A noise ends here, with no commit to follow.
-      setTimeout(() => this.#uncommitted.delete(item_id) && this.#page.transcript.remove(item_id), COMMIT_PATIENCE_MS);
+      setTimeout(
+        () => this.#uncommitted.delete(item_id) && this.#page.transcript.remove(item_id),
+        COMMIT_PATIENCE_MS,
+      );
     },
     "input_audio_buffer.committed": ({ item_id }) => this.#uncommitted.delete(item_id),
-    "conversation.item.input_audio_transcription.completed": ({ item_id, transcript }) => this.#settle(item_id, transcript),
+    "conversation.item.input_audio_transcription.completed": ({ item_id, transcript }) =>
+      this.#settle(item_id, transcript),
     "conversation.item.input_audio_transcription.failed": ({ item_id, error }) => {
       this.#settle(item_id, "");
       this.#page.onProblem(new Problem("Your words were lost", error.message));
@@ -129,7 +141,8 @@ export class Call {
     "response.output_audio.delta": ({ delta }) => this.#page.speaker.play(delta),
     "response.output_audio.done": () => this.#page.speaker.flush(),
     "response.done": ({ response }) => this.#end(response),
-    "s2s.turn_report": ({ response_id, report }) => this.#page.transcript.addTiming(this.#itemOfResponse.get(response_id), report),
+    "s2s.turn_report": ({ response_id, report }) =>
+      this.#page.transcript.addTiming(this.#itemOfResponse.get(response_id), report),
 
     "s2s.playback.paused": () => {
       this.paused = true;
@@ -140,9 +153,12 @@ export class Call {
       this.#page.speaker.resume();
     },
     "s2s.playback.silenced": (event) => this.#truncate(event),
-    "conversation.item.retrieved": ({ item }) => this.#page.transcript.find(item.id)?.cutAfter(item.content[0]?.transcript ?? ""),
+    "conversation.item.retrieved": ({ item }) =>
+      this.#page.transcript.find(item.id)?.cutAfter(item.content[0]?.transcript ?? ""),
     "conversation.item.deleted": ({ item_id }) => this.#page.transcript.remove(item_id),
 
-    error: ({ error }) => HARMLESS.includes(error.code) || this.#page.onProblem(new Problem("The server objected", error.message)),
+    error: ({ error }) =>
+      HARMLESS.includes(error.code) ||
+      this.#page.onProblem(new Problem("The server objected", error.message)),
   };
 }

@@ -58,7 +58,8 @@ export class Connection {
   send(type, fields = {}) {
     // A network that has gone quiet closes nothing, so it shows only as a backlog.
     if (this.#socket.bufferedAmount > MOST_UNSENT_BYTES) this.#onLost();
-    else if (this.#socket.readyState === WebSocket.OPEN) this.#socket.send(JSON.stringify({ type, ...fields }));
+    else if (this.#socket.readyState === WebSocket.OPEN)
+      this.#socket.send(JSON.stringify({ type, ...fields }));
   }
 
   close() {

@@ -35,12 +35,12 @@ let lost = false;
 let actions = Promise.resolve();
 
 function state() {
-  if (opening) return "connecting";
   if (lost) return "lost";
   if (call?.hearing) return "hearing";
   if (call?.paused) return "paused";
   if (playing) return "speaking";
   if (call?.replying) return "thinking";
+  if (opening) return "connecting";
   return microphone?.isOpen ? "listening" : "idle";
 }
 
@@ -76,12 +76,14 @@ function withCall(action) {
   act(async () => {
     if (context && !speaker) await startSound();
     if (!call) await connect();
-    if (call) await action();
+    if (call) action();
   });
 }
 
 async function startSound() {
-  await Promise.all(["capture", "playback"].map((name) => context.audioWorklet.addModule(`static/${name}.worklet.js`)));
+  await Promise.all(
+    ["capture", "playback"].map((name) => context.audioWorklet.addModule(`static/${name}.worklet.js`)),
+  );
   microphone = new Microphone(context, (audio) => call?.hear(audio));
   speaker = new Speaker(context, (busy) => {
     playing = busy;
@@ -99,10 +101,15 @@ async function connect() {
     onProblem: showProblem,
     // With the microphone open, a screen reader would talk into it.
     onReply: (text) => microphone?.isOpen || announce(text),
-    onLost() {
+    onLost(reason = "") {
       hangUp();
       lost = true;
-      showProblem(new Problem("The connection was lost", "Press the microphone or send a message to go on from here."));
+      showProblem(
+        new Problem(
+          "The connection was lost",
+          `${reason} Press the microphone, or type, to go on from here.`,
+        ),
+      );
       render();
     },
   });
@@ -119,18 +126,26 @@ function hangUp() {
   call = null;
 }
 
-async function listen() {
-  if (microphone.isOpen) return;
+/** Nothing waits for this: the user may leave the browser's question unanswered, and type. */
+function listen() {
+  if (opening || microphone.isOpen) return;
   opening = true;
-  render();
-  await microphone
-    .open(() => {
-      microphone.close();
-      showProblem(new Problem("The microphone went away", "Reconnect it and press again. The conversation is kept."));
+  microphone
+    .open(onUnplugged)
+    .catch(showProblem)
+    .finally(() => {
+      opening = false;
+      if (!call) microphone.close(); // lost while the browser was asking
       render();
-    })
-    .finally(() => (opening = false));
-  if (!call) microphone.close(); // lost while the browser was asking
+    });
+}
+
+function onUnplugged() {
+  microphone.close();
+  showProblem(
+    new Problem("The microphone went away", "Reconnect it and press again. The conversation is kept."),
+  );
+  render();
 }
 
 function useKey(given) {
@@ -179,9 +194,11 @@ byId("reset").addEventListener("click", () => {
   act(() => {
     hangUp();
     transcript.clear();
+    lost = false;
     announce("New conversation");
   });
   if (wasListening) withCall(listen);
+  else if (isSecureContext) clearProblem();
 });
 
 byId("open-settings").addEventListener("click", () => withCall(() => byId("settings").showModal()));

@@ -25,7 +25,10 @@ class Meter {
   read(analyser) {
     analyser.getFloatTimeDomainData(this.#samples);
     const power = this.#samples.reduce((sum, sample) => sum + sample * sample, 0) / this.#samples.length;
-    const level = Math.max(0, Math.min(1, (10 * Math.log10(power) - QUIETEST_DB) / (LOUDEST_DB - QUIETEST_DB)));
+    const level = Math.max(
+      0,
+      Math.min(1, (10 * Math.log10(power) - QUIETEST_DB) / (LOUDEST_DB - QUIETEST_DB)),
+    );
     if (level || this.#levels.some(Boolean)) {
       this.#levels = stillness.matches ? this.#levels.fill(level) : [level, ...this.#levels.slice(0, -1)];
       this.#draw();

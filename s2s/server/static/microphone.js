@@ -4,7 +4,10 @@ import { Resampler } from "./resampler.js";
 
 const WANTED = { echoCancellation: true, noiseSuppression: true, autoGainControl: true, channelCount: 1 };
 const PROBLEMS = {
-  NotAllowedError: ["The microphone is blocked", "Allow it in this site’s settings, beside the address, and press again."],
+  NotAllowedError: [
+    "The microphone is blocked",
+    "Allow it in this site’s settings, beside the address, and press again.",
+  ],
   NotFoundError: ["There is no microphone", "Connect one and press again, or type instead."],
   NotReadableError: ["The microphone is busy", "Close whatever else is using it, and press again."],
 };

@@ -3,7 +3,9 @@
 export const WIRE_RATE = 24_000;
 
 export function encode(samples) {
-  const integers = Int16Array.from(samples, (sample) => Math.round(Math.max(-1, Math.min(1, sample)) * 32767));
+  const integers = Int16Array.from(samples, (sample) =>
+    Math.round(Math.max(-1, Math.min(1, sample)) * 32767),
+  );
   return btoa(String.fromCharCode(...new Uint8Array(integers.buffer)));
 }
 

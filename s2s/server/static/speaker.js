@@ -16,7 +16,8 @@ export class Speaker {
     node.connect(context.destination);
     this.#resampler = new Resampler(WIRE_RATE, context.sampleRate);
     this.#port = node.port;
-    this.#port.onmessage = ({ data }) => ("busy" in data ? onBusy(data.busy) : this.#silencing.shift()(data.dropped));
+    this.#port.onmessage = ({ data }) =>
+      "busy" in data ? onBusy(data.busy) : this.#silencing.shift()(data.dropped);
   }
 
   play(audio) {

@@ -7,7 +7,7 @@ const STAGES = {
   stt: ["Transcribe", "Speech to text."],
   llm: ["Think", "Until the language model’s first text. It goes on writing while the voice starts."],
   tts: ["Voice", "From that text to the first sound, with the wait for enough words."],
-  wait: ["Wait", "Making sure that you had finished. The stages above ran inside this same silence."],
+  wait: ["Wait", "Making sure that it was the agent’s turn. The stages above ran inside this same silence."],
 };
 
 export const milliseconds = (time) => `${Math.round(time).toLocaleString("en")} ms`;

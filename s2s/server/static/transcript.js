@@ -29,7 +29,10 @@ class Entry {
     const kept = heard.trim();
     this.write(kept);
     if (shown === kept) return;
-    if (shown.startsWith(kept)) this.#words.append(element("s", "unheard", shown.slice(kept.length)));
+    if (shown.startsWith(kept)) {
+      const [, space, rest] = shown.slice(kept.length).match(/(\s*)(.*)/s);
+      this.#words.append(space, element("s", "unheard", rest));
+    }
     if (!this.node.querySelector(".remark")) this.#words.after(element("p", "remark", "Interrupted"));
   }
 }

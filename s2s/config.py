@@ -278,6 +278,12 @@ def _wrong_value(section: str, arguments_class: type[Arguments], problem: ErrorD
     if not problem["loc"]:
         return f"[{section}]: {reason}."
     key = str(problem["loc"][0])
+    if (
+        problem["loc"] == ("voices",)
+        and isinstance(problem["input"], dict)
+        and problem["type"] != "value_error"
+    ):
+        return "Voices from a recording or a description need another tts.backend, such as qwen3."
     if choices := _choices(arguments_class.model_fields[key].annotation):
         return f"{section}.{key} is wrong. {_advice(str(problem['input']), choices)}"
     key = ".".join(part for part in problem["loc"] if isinstance(part, str))

@@ -177,13 +177,23 @@ class NamedVoice(Arguments):
     def _from_home(cls, recording: Path | None) -> Path | None:
         return recording and recording.expanduser()
 
-    @model_validator(mode="wrap")
+    @field_validator("transcript")
     @classmethod
-    def _has_one_source(cls, given: object, check: Callable[[object], Self]) -> Self:
-        voice = cls.model_construct() if isinstance(given, str) else check(given)
-        if (voice.recording is None) == (voice.description is None):
+    def _not_a_file(cls, transcript: str | None) -> str | None:
+        if transcript and transcript.lower().endswith(".txt"):
+            raise ValueError("give the words themselves, not a file")
+        return transcript
+
+    @model_validator(mode="before")
+    @classmethod
+    def _bare_text_says_neither(cls, given: object) -> object:
+        return {} if isinstance(given, str) else given
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.recording is None) == (self.description is None):
             raise ValueError('give either a recording or a description, as in {recording = "anna.wav"}')
-        return voice
+        return self
 
 
 class NamedVoicesArguments(TTSArguments):

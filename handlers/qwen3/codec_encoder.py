@@ -85,7 +85,7 @@ def _transformer_layer(weights: Weights, config: EncoderConfig, x: Tensor) -> Te
 
     y, half = normed("input", x), hidden // heads // 2
     query, key, value = (
-        project(f"self_attn.{part}_proj", y).unflatten(1, (heads, -1)).transpose(0, 1) for part in "qkv"
+        project(f"self_attn.{part}_proj", y).view(len(y), heads, -1).transpose(0, 1) for part in "qkv"
     )
     angles = (torch.arange(len(x))[:, None] / config.rope_theta ** (torch.arange(half) / half)).to(x.device)
     cos, sin = angles.cos().repeat(1, 2), torch.cat([-angles.sin(), angles.sin()], 1)

@@ -127,14 +127,14 @@ class Qwen3TTSHandler:
         settings, recordings = self.arguments, {}
         for name, voice in settings.voices.items() if self._config.kind == "Base" else ():
             with named_voices.about(name):
-                recordings[name] = voice if voice.recording else self._designed(voice)
+                recordings[name] = voice if voice.recording else self._designed(name, voice)
         return recordings
 
-    def _designed(self, voice: NamedVoice) -> NamedVoice:
+    def _designed(self, name: str, voice: NamedVoice) -> NamedVoice:
         settings = self.arguments
         recipe = Qwen3TTSArguments(
             model=settings.design_model,
-            voices={"sample": voice},
+            voices={name: voice},
             device="mlx" if self._on_mlx else "cpu",  # on a card, its graphs would take longer than its work
             temperature=settings.temperature,
             seed=settings.seed or 0,

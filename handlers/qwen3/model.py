@@ -69,7 +69,7 @@ class Model:
     def _save_codec_state(self, frames: Tensor, slot: int) -> None:
         """A clone's audio follows on from its reference, which is decoded now and never again."""
         spare = self.slots
-        for index, chunk in enumerate(frames.split(LONGEST_CHUNK)):
+        for index, chunk in enumerate(torch.split(frames, LONGEST_CHUNK)):
             self.predictor.frames[spare, : len(chunk)] = chunk
             table = self.table(Stage.CODEC, [Order(spare, index * LONGEST_CHUNK, len(chunk))], 1, len(chunk))
             self.step(Stage.CODEC, Ops(), table.to(self.device), len(chunk), CONTEXT)

@@ -33,7 +33,8 @@ def about(name: str) -> Iterator[None]:
     try:
         yield
     except S2SError as error:
-        raise S2SError(f"Cannot use the voice {name}: {error}") from error
+        prefix = f"Cannot use the voice {name}: "
+        raise S2SError(prefix + str(error).removeprefix(prefix)) from error
 
 
 def read(voice: NamedVoice) -> Audio:
@@ -101,7 +102,7 @@ def _heard(samples: Audio, content: str, transcribe: Transcribe | None) -> str:
         if not any(map(str.isalnum, text)):
             cause = "the STT hears no words in it" if transcribe else "there is no STT to hear its words"
             raise S2SError(f'{cause}. Give its transcript, or set cloning = "embedding".')
-        log.info('The STT heard "%s". If that is wrong, give the voice a transcript.', text)
+        log.info('The STT heard "%s" If that is wrong, give the voice a transcript.', _as_a_sentence(text))
         (folder / "transcript.txt").write_text(text, "utf-8")
 
     return (_once("transcript", listen, content) / "transcript.txt").read_text("utf-8")

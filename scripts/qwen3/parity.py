@@ -84,7 +84,9 @@ def compare(
     verdicts = []
     for index, case in enumerate(cases):
         codes, audio = ours(folder, case, frames)
-        expected = peer[f"audio{index}"][FRAME_SAMPLES if frames else 0 :]
+        expected = peer[f"audio{index}"]
+        stray = len(expected) % FRAME_SAMPLES  # its rounding may leave the last sample of a reference
+        expected = expected[min(stray, 1) + (FRAME_SAMPLES if frames else 0) :]
         same_codes = np.array_equal(codes, peer[f"codes{index}"])
         error = np.abs(audio - expected).max() if len(audio) == len(expected) else np.inf
         telling = 0.01 < expected.std() < 0.3 and np.abs(expected).max() < 1

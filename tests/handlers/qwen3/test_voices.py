@@ -237,6 +237,7 @@ def test_the_commands_list_and_speak_the_voices(settings_file, tmp_path, capsys,
             r"tts\.voices\.anna is wrong: give either a recording or a description",
         ),
         ("voices.anna.cloning=fast", r"tts\.voices\.anna\.cloning is wrong: .*'context' or 'embedding'"),
+        ("voices.anna.transcript=anna.txt", "the words themselves, not a file"),
         ("voices.ben=ben.wav", r"tts\.voices\.ben is wrong: give either a recording"),
         ("voices.ANNA.description=Old", "differ only in case"),
         ("voices.a/b.description=Old", "no dot or slash"),
@@ -245,3 +246,8 @@ def test_the_commands_list_and_speak_the_voices(settings_file, tmp_path, capsys,
 def test_a_mistyped_voice_is_named(settings_file, setting, message):
     with pytest.raises(S2SError, match=message):
         load_settings(settings_file, [f"tts.{setting}"])
+
+
+def test_a_back_end_that_cannot_clone_names_one_that_can():
+    with pytest.raises(S2SError, match="qwen3"):
+        load_settings(overrides=["tts.backend=piper", "tts.voices.anna.recording=anna.wav"])

@@ -63,7 +63,7 @@ class Outlet:
 
     def finish(self) -> None:
         """Everything has been said."""
-        for chunk in self._cut(self._through.flush()) if self._through and self._begun else ():
+        for chunk in self._cut(self._through.flush()) if self._through else ():
             self._send(chunk, self._spoken)
         self.flush()
         self.end()

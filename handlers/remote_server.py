@@ -25,6 +25,7 @@ BaseURL = Annotated[str, Field(pattern=r"^https?://[^\s/@?#]+(/[^\s?#]*)?$")]
 Variable = Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]*$")]
 
 _KEEP_ALIVE_S = 30
+_WARM_S = 25  # a connection is counted on for a little less than it is kept
 _LONGEST_REFUSAL = 1 << 14
 _LOOPBACK = re.compile(r"localhost|127(\.\d+){3}|::1")
 _UNHEARD = logging.Logger("unheard", logging.CRITICAL)  # websockets would log the key with the headers
@@ -93,7 +94,7 @@ class RemoteServer:
     def warm(self) -> None:
         """Shake hands with a distant server ahead of a request. No words are sent."""
         if self._url.scheme == "https" and time.monotonic() > self._warm_until:
-            self._warm_until = time.monotonic() + _KEEP_ALIVE_S / 2
+            self._warm_until = time.monotonic() + _WARM_S
             self.start(self._shake_hands())
 
     def cool(self) -> None:
@@ -122,6 +123,7 @@ class RemoteServer:
     async def check(self, response: "httpx2.Response") -> None:
         """Raise what a response that is no success says."""
         if response.is_success:
+            self._warm_until = time.monotonic() + _WARM_S
             return
         status, said = response.status_code, b""
         async for part in response.aiter_bytes():

@@ -25,7 +25,7 @@ from .outlet import Filter, Outlet
 MOST_UTTERANCES = 32
 _NEARLY_DRY_S = 0.3
 
-Message = Callable[[], None]
+Message = Callable[[], object]
 
 
 class Reader(ABC):

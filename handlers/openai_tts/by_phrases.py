@@ -1,6 +1,7 @@
 """The route that every server has: one request for each phrase."""
 
 import asyncio
+import logging
 import time
 from collections import defaultdict
 from collections.abc import AsyncGenerator
@@ -15,7 +16,10 @@ from ..remote_server import RemoteServer
 from .utterance import SAMPLE_RATE, RemoteUtterance
 from .wav import WavStream
 
+log = logging.getLogger(__name__)
+
 _LEAST_LEAD_S = 0.3
+_SPARE_S, _SLOWEST_CHARACTER_S = 10, 1  # enough for digits or Chinese, read slowly
 
 
 class ByPhrases:
@@ -73,10 +77,14 @@ class ByPhrases:
                 seconds += len(samples) / SAMPLE_RATE * fields.get("speed", 1)
                 outlet.push(samples, [start + pace.spoken(phrase, seconds)])
                 begun.set()
+                if seconds > _SPARE_S + _SLOWEST_CHARACTER_S * len(phrase):
+                    log.warning("The TTS server would not stop: a phrase was cut after %.0f s", seconds)
+                    break
+            else:
+                pace.learn(phrase, seconds)
         if not seconds:
             raise self._server.failure("sent no audio")
         outlet.reach(start + len(phrase))
-        pace.learn(phrase, seconds)
 
     async def _sound(self, fields: dict[str, Any]) -> AsyncGenerator[Audio, None]:
         """WAV, since raw samples would not tell their rate, which differs between models."""

@@ -19,7 +19,8 @@ class WavStream:
     def __init__(self, rate: int) -> None:
         self._rate = rate
         self._data = b""
-        self._resampler: Resampler | None = None
+        self._resampler: Resampler | None = None  # once the header is read
+        self._left = self._frame_size = self._channels = self._bits = 0
 
     def push(self, data: bytes) -> Audio:
         self._data += data

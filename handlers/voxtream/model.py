@@ -1,4 +1,4 @@
-"""The makers' `voxtream` package: loading it, and the three things that we ask of it."""
+"""The makers' `voxtream` package: loading it, and what we ask of it."""
 
 import re
 import shutil
@@ -44,7 +44,9 @@ SETTINGS: dict[str, Any] = {
     },
     **{"reset_streaming_state": False, "model_weight_path": None, "hf_token": None},
 }
-_SPEAKABLE = re.compile(r"[^\W_]")
+_LEADING_MARKS = re.compile(r"(?<!\S)[^\w\s]+ ?")
+_INNER_MARK = re.compile(r"(?:([,!?])|\.)(?=\w)")
+_LONG_NUMBER = re.compile(r"\d(?:,?\d){15,}")
 
 
 def check_installed() -> None:
@@ -72,10 +74,12 @@ class Model:
         self.speaking: object = None
         """Whose state the model holds. It has room for one stream."""
 
-    def speakable(self, word: str) -> bool:
+    def spelled_out(self, word: str) -> str:
+        """Empty if there is nothing to say. The package loses the sounds that follow a mark with no space."""
         from voxtream.utils.text.normalizer import english_normalizer
 
-        return bool(_SPEAKABLE.search(english_normalizer(word)))
+        digit_by_digit = _LONG_NUMBER.sub(lambda number: " ".join(number.group().replace(",", "")), word)
+        return _LEADING_MARKS.sub("", _INNER_MARK.sub(r"\1 ", english_normalizer(digit_by_digit)))
 
     def phones(self, word: str) -> int:
         """The phonemiser has a cache, so this work is not done again when the word goes in."""

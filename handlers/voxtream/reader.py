@@ -144,5 +144,5 @@ class VoxtreamReader(Reader):
         start = self._taken
         for word in _WHOLE_WORD.finditer(text):
             self._taken = start + word.end()
-            if self._model.speakable(word.group()):
-                self._streams[-1].add(word.group(), self._taken)
+            if spelled := self._model.spelled_out(word.group()):
+                self._streams[-1].add(spelled, self._taken)

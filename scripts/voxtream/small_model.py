@@ -7,7 +7,10 @@ would fetch from GitHub, is one linear layer.
 import copy
 import json
 import os
+import subprocess
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from unittest.mock import patch
 
@@ -74,6 +77,7 @@ def write_checkpoint(folder: Path) -> VoxtreamTTSArguments:
     with patch.object(model, "MODEL_POOL", copy.deepcopy(model.MODEL_POOL)):  # building one alters its layers
         weights = model.Model(model.ModelConfig(**_SHAPE)).state_dict()
     weights["audio_head"].normal_()
+    weights["spk_emb_proj.weight"].normal_()  # enough for the voice to be heard
     codec = loaders.get_mimi(None, num_codebooks=32).state_dict()
     for name, tensor in codec.items():
         if name.endswith(("embedding_sum", "_initialized")):  # zeros, until they are trained
@@ -91,6 +95,34 @@ def write_checkpoint(folder: Path) -> VoxtreamTTSArguments:
         write_audio(folder / f"{name}.flac", hum.astype(np.float32), SAMPLE_RATE)
     voices = {name: NamedVoice(recording=folder / f"{name}.flac") for name in VOICES}
     return VoxtreamTTSArguments(model=str(folder), voices=voices, seed=1)
+
+
+@contextmanager
+def served(arguments: VoxtreamTTSArguments) -> Iterator[str]:
+    """`s2s serve --speech-only` in a process of its own. Gives its base URL."""
+    settings = [
+        "server.port=0",
+        "tts.backend=voxtream",
+        f"tts.model={arguments.model}",
+        f"tts.seed={arguments.seed}",
+    ]
+    settings += [f"tts.voices.{name}.recording={voice.recording}" for name, voice in arguments.voices.items()]
+    command = [
+        sys.executable,
+        "-m",
+        "scripts.voxtream.small_model",
+        arguments.model,
+        "serve",
+        "--speech-only",
+    ]
+    with subprocess.Popen(
+        [*command, *(f"--set={each}" for each in settings)], stdout=subprocess.PIPE, text=True
+    ) as server:
+        try:
+            listening = next(line for line in server.stdout if line.startswith("Listening on"))
+            yield listening.split()[-1].removesuffix("/audio/speech")
+        finally:
+            server.terminate()
 
 
 if __name__ == "__main__":

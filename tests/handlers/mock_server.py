@@ -1,11 +1,33 @@
 """A server on loopback whose answers a test writes."""
 
 import json
+import struct
 import threading
 from contextlib import contextmanager, suppress
 from email import message_from_bytes
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from types import SimpleNamespace
+
+import numpy as np
+
+from s2s.audio.pcm import from_pcm16, to_pcm16
+
+
+def tone(text, rate):
+    """A twentieth of a second for each character, rising all the way, so that no stretch is like another."""
+    clock = np.arange(len(text) * rate // 20) / rate
+    return from_pcm16(to_pcm16(0.5 * np.cos(2 * np.pi * 200 * clock * (1 + clock))))
+
+
+def wav(samples, rate, size=0xFFFF_FFFF):
+    shape = struct.pack("<4sIHHIIHH", b"fmt ", 16, 1, 1, rate, 2 * rate, 2, 16)
+    head = b"RIFF\xff\xff\xff\xffWAVE" + shape + b"LIST\3\0\0\0abc\0" + struct.pack("<4sI", b"data", size)
+    return head + to_pcm16(samples)
+
+
+def speaks(fields, rate=44_100):
+    data = wav(tone(fields["input"], rate), rate)
+    return [data[:7], *(data[start : start + 9001] for start in range(7, len(data), 9001))]
 
 
 class _Handler(BaseHTTPRequestHandler):

@@ -7,10 +7,14 @@ from contextlib import ExitStack, closing
 import numpy as np
 import pytest
 
+from s2s import Runtime
 from s2s.audio.pcm import from_pcm16
 from s2s.contracts import S2SError, Transcript
+from s2s.dialogue.events import ReplyEnded, Transcribed
 from s2s_handlers.openai_stt import OpenAISTTArguments, OpenAISTTHandler
-from tests.handlers.mock_server import mock_server
+from s2s_handlers.openai_tts import OpenAITTSArguments, OpenAITTSHandler
+from tests.fakes import Lent, Listener, fake_handlers, silence
+from tests.handlers.mock_server import mock_server, speaks
 
 LONG = "Could you tell me when the next train to the coast leaves?"
 
@@ -111,3 +115,21 @@ def test_a_wrong_key_fails_at_the_start(remote, mock, monkeypatch):
     with pytest.raises(S2SError, match=r"wants a valid key in STT_API_KEY\.$"):
         remote()
     assert mock.keys == {"Bearer wrong"}
+
+
+def test_a_session_outlives_failures_of_both_servers(remote, mock, vad, speech):
+    with mock_server(speaks) as voice:
+        tts = OpenAITTSHandler(OpenAITTSArguments(base_url=voice.url))
+        with Runtime(fake_handlers(vad=Lent(vad), stt=remote(), tts=tts)) as runtime:
+            session = runtime.open(events := Listener())
+            turn = np.concatenate([speech(LONG), silence(2.5)])
+            working, mock.answer, voice.answer = mock.answer, lambda _: (500, {}), lambda _: (503, {})
+            session.hear(turn)
+            assert "answered 500" in events.next(Transcribed).error
+            mock.answer = working
+            session.hear(turn)
+            assert events.next(Transcribed).text == "Hello."
+            assert events.next(ReplyEnded).status == "failed"
+            voice.answer = speaks
+            session.hear(turn)
+            assert events.next(ReplyEnded).status == "completed"

@@ -3,44 +3,27 @@ import json
 import logging
 import queue
 import socket
-import struct
 import threading
 import wave
 from contextlib import ExitStack, closing
+from itertools import chain, repeat
 
 import httpx2
 import numpy as np
 import pytest
 
-from s2s.audio.pcm import from_pcm16, to_pcm16
+from s2s.audio.pcm import to_pcm16
 from s2s.audio.resample import resample
 from s2s.contracts import Busy, S2SError
 from s2s.server import speech_socket
 from s2s_handlers.openai_tts import OpenAITTSArguments, OpenAITTSHandler, by_socket
 from s2s_handlers.openai_tts.wav import WavStream
 from tests.fakes import FakeTTS, Lent, fake_handlers
-from tests.handlers.mock_server import mock_server
+from tests.handlers.mock_server import mock_server, speaks, tone, wav
 from tests.handlers.tts_contract import PATIENCE_S, TEXT, Recording, TTSContract, assert_same
 from tests.server.serving import serving
 
 KEY = "a-long-key-that-nobody-must-see-0123456789"
-
-
-def tone(text, rate):
-    """A twentieth of a second for each character, rising all the way, so that no stretch is like another."""
-    clock = np.arange(len(text) * rate // 20) / rate
-    return from_pcm16(to_pcm16(0.5 * np.cos(2 * np.pi * 200 * clock * (1 + clock))))
-
-
-def wav(samples, rate, size=0xFFFF_FFFF):
-    shape = struct.pack("<4sIHHIIHH", b"fmt ", 16, 1, 1, rate, 2 * rate, 2, 16)
-    head = b"RIFF\xff\xff\xff\xffWAVE" + shape + b"LIST\3\0\0\0abc\0" + struct.pack("<4sI", b"data", size)
-    return head + to_pcm16(samples)
-
-
-def speaks(fields, rate=44_100):
-    data = wav(tone(fields["input"], rate), rate)
-    return [data[:7], *(data[start : start + 9001] for start in range(7, len(data), 9001))]
 
 
 @pytest.fixture
@@ -154,6 +137,14 @@ def test_a_cancel_hangs_up_on_the_server(remote, mock):
     mock.answer = endless
     Recording(handler, "On and on.").begun().utterance.cancel()
     assert left.wait(PATIENCE_S)
+
+
+def test_a_phrase_that_never_ends_is_cut_and_the_next_is_said(remote, mock):
+    handler, babble = remote(mock.url), repeat(to_pcm16(tone("a" * 20, 44_100)))
+    mock.answer = lambda fields: chain(speaks(fields), babble if fields["input"] == "One." else ())
+    recording = Recording(handler, "One. Two.").ended()
+    assert 14 < len(recording.audio) / 24_000 < 16
+    assert recording.chunks[-1].spoken == len("One. Two.")
 
 
 @pytest.mark.parametrize("listed", [["b", "c"], [{"id": "b", "name": "B"}, {"id": "c", "name": "C"}]])

@@ -24,7 +24,7 @@ from tests.server.serving import calling, serving
 
 SERVED = Served("", ["voice"], 22_050, True)
 CHUNK = np.random.default_rng(0).normal(0, 0.01, 512).astype(np.float32)
-BLOCK, TURNS, MICROPHONE_SECONDS = 0.02, 300, 10
+BLOCK, TURNS, MICROPHONE_SECONDS = 0.02, 60, 5
 
 
 def session(kind):
@@ -39,6 +39,7 @@ def append(kind):
 
 
 def cpu_time(work):
+    time.sleep(BLOCK)  # as in a call; in a tight loop, warm caches make the work several times cheaper
     began = time.thread_time()
     work()
     return time.thread_time() - began

@@ -20,7 +20,7 @@ def from_g711(law: Law, data: bytes) -> Audio:
 
 
 def to_g711(law: Law, samples: Audio) -> bytes:
-    return _codes(law)[np.frombuffer(to_pcm16(samples), "<u2")].tobytes()
+    return bytes(_codes(law)[np.frombuffer(to_pcm16(samples), "<u2")].data)
 
 
 @cache

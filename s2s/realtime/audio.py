@@ -1,6 +1,7 @@
 """The audio formats of the wire, and streams to and from them."""
 
 import base64
+from collections.abc import Callable
 from functools import partial
 from typing import Literal, Self
 
@@ -43,7 +44,8 @@ class Decoder:
 
     def __init__(self, format: AudioFormat, rate: int) -> None:
         law = _LAWS.get(format.type)
-        self._decode, self._width = (partial(from_g711, law), 1) if law else (from_pcm16, 2)
+        self._decode: Callable[[bytes], Audio] = partial(from_g711, law) if law else from_pcm16
+        self._width = 1 if law else 2
         self._resampler = Resampler(format.sample_rate, rate)
         self._half_sample = b""
 

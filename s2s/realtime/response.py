@@ -43,12 +43,12 @@ class Response:
         """Where the message's one part is."""
 
     def start(self) -> list[Json]:
-        response = self._fixed | {"status": "in_progress", "status_details": None, "output": []}
+        response: Json = self._fixed | {"status": "in_progress", "status_details": None, "output": []}
         return [server_event("response.created", response=response)]
 
     def message(self, added: ReplyItemAdded) -> list[Json]:
         self._message, self._place = added, self._next_place(added.item_id) | {"content_index": 0}
-        empty = item(added.item_id, Message("assistant", ""), status="in_progress") | {"content": []}
+        empty: Json = item(added.item_id, Message("assistant", ""), status="in_progress") | {"content": []}
         return [
             *self._open(empty, added.previous_id),
             self._part_event("content_part.added", part=self._part("")),

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from s2s.dialogue.settings import Options
 from s2s.realtime.audio import PCM, AudioFormat
 from s2s.realtime.detection import SemanticVad, ServerVad, TurnDetection
 from s2s.realtime.replying import Replying
 from s2s.realtime.wire import Ignored, Json, ProtocolError, Shape, checked, lacking
+from s2s.text.languages import known_language
 
 OPENAI_VOICES = (
     *("alloy", "ash", "ballad", "cedar", "coral", "echo", "fable"),
@@ -35,10 +36,14 @@ class Served:
     calls_tools: bool
 
 
+def _language(given: str) -> str | None:
+    return None if given in ("", "auto") else known_language(given)
+
+
 class Transcription(Shape):
     model: str = "whisper-1"
-    language: str | None = Field(None, max_length=35)
-    languages: list[Annotated[str, Field(max_length=35)]] | None = None
+    language: Annotated[str, Field(max_length=35), AfterValidator(_language)] | None = None
+    languages: list[Annotated[str, Field(max_length=35), AfterValidator(known_language)]] | None = None
     prompt: Ignored = None
     keywords: Ignored = None
     delay: Ignored = None

@@ -92,7 +92,11 @@ class Stage:
     def hold_a_call(self, *command):
         ask_story, ask_weather, thank = (
             to_pcm16(self.speech(text, RATE))
-            for text in ("Please tell me a story.", "What is the weather in London?", "Thank you very much.")
+            for text in (
+                "Please tell me a story.",
+                "What is the weather in London?",
+                "Thank you for telling me that.",
+            )
         )
         with Client([*command, self.url, KEY]) as client:
             client.until("said", "Hello.")
@@ -161,6 +165,7 @@ class Client:
 
     def say(self, pcm):
         self._seen = [report for report in self._seen if report[0] == "heard"]
+        pcm = bytes(15 * BLOCK_BYTES) + pcm  # the end of a reply is still playing when its events end
         for start in range(0, len(pcm), BLOCK_BYTES):
             self._to_say.put(pcm[start : start + BLOCK_BYTES].ljust(BLOCK_BYTES, b"\0"))
         if not self._microphone.is_alive():

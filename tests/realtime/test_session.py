@@ -60,7 +60,7 @@ def test_what_the_agent_sdks_send_by_default_is_accepted(call):
     listening = {
         "format": {"type": "audio/pcm", "rate": 24_000},
         "noise_reduction": {"type": "far_field"},
-        "transcription": {"model": "gpt-4o-mini-transcribe", "languages": ["fr"], "prompt": "Names."},
+        "transcription": {"model": "gpt-4o-mini-transcribe", "languages": ["fr-CA"], "prompt": "Names."},
         "turn_detection": {"type": "semantic_vad", "eagerness": "medium", "interrupt_response": True},
     }
     audio = {"input": listening, "output": {"voice": "marin", "speed": 1.2}}
@@ -151,6 +151,11 @@ DETECTION = "session.audio.input.turn_detection"
         (changing(audio={"output": {"voice": "x"}}), "invalid_value", "session.audio.output.voice"),
         (changing(audio={"output": {"speed": 2}}), "invalid_value", "session.audio.output.speed"),
         (hearing(format={"rate": 16_000}), "invalid_value", "session.audio.input.format"),
+        (
+            hearing(transcription={"language": "xx"}),
+            "invalid_value",
+            "session.audio.input.transcription.language",
+        ),
         (hearing(turn_detection={"type": "other"}), "invalid_value", DETECTION),
         (hearing(turn_detection={"eagerness": "most"}), "invalid_value", f"{DETECTION}.eagerness"),
         ({"type": "input_audio_buffer.append", "audio": "?"}, "invalid_value", "audio"),

@@ -8,9 +8,6 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from typing import Any
 
-from starlette.applications import Starlette
-from starlette.middleware import Middleware
-
 from s2s.audio.pcm import from_pcm16
 from s2s.audio.resample import resample
 from s2s.bench.figures import bars, percentiles
@@ -18,9 +15,8 @@ from s2s.bench.tts_load import Answer, offer_load
 from s2s.config import ServerArguments
 from s2s.contracts import LISTENING_RATE, STTHandler, TTSHandler
 from s2s.realtime.wire import WIRE_RATE
-from s2s.server.guard import LocalOnly
+from s2s.server.app import create_speech_app
 from s2s.server.listener import Listener
-from s2s.server.speech import speech_routes
 
 SENTENCES = (
     "The museum opens early on weekdays, and the garden stays open until dusk.",
@@ -43,7 +39,7 @@ def sweep(
         closing(Listener(ServerArguments(port=0))) as listener,
         ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as callers,
     ):
-        listener.open(Starlette(routes=speech_routes(tts), middleware=[Middleware(LocalOnly)]))
+        listener.open(create_speech_app(tts))
         server = threading.Thread(target=listener.serve, daemon=True)
         server.start()
         port = int(listener.address.rpartition(":")[2])

@@ -16,8 +16,10 @@ from s2s.contracts import (
     SpeechListener,
     SpeechRequest,
     TTSArguments,
+    Urgency,
     Utterance,
 )
+from s2s.machine import all_cores
 from s2s.text.languages import language_code
 
 from .outlet import Filter, Outlet
@@ -216,6 +218,8 @@ class _Utterance:
     def _advance(self, now: float) -> bool:
         resting = self._held and self.outlet.seconds > 0
         hurry = self.slack(now) <= 0 and not resting
+        due = Urgency.RUNNING_DRY if self.outlet.seconds else Urgency.AWAITED
+        all_cores.set_urgency(Urgency.GUESS if self._held else due if hurry else Urgency.AHEAD)
         if self._reader.has_more(hurry):
             if not resting:
                 self.outlet.push(*self._reader.read())

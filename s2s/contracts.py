@@ -7,6 +7,7 @@ One handler serves every session; whatever belongs to one session is a value tha
 import re
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
 from pathlib import Path
 from typing import Any, Literal, Protocol, Self, runtime_checkable
 
@@ -27,6 +28,17 @@ class S2SError(Exception):
 
 class Busy(S2SError):
     """New work was refused so that the work under way stays on time."""
+
+
+class Urgency(IntEnum):
+    """Shared workers and cores serve the lowest first."""
+
+    RUNNING_DRY = 0
+    AWAITED = 1
+    AHEAD = 2
+    GUESS = 3
+    SPARE = 4
+    """Reading ahead and live captions, which wait altogether while the machine is strained."""
 
 
 class Arguments(BaseModel):

@@ -5,19 +5,20 @@ import math
 import os
 import platform
 import sys
-import threading
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import Literal
+
+from s2s.cores import Cores
 
 Device = Literal["cpu", "cuda", "mps"]
 
 _MOST_THREADS = 8  # the models are small: more threads only wait for one another
 _CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 
-all_cores = threading.Lock()
-"""Held for each short step that uses all of `threads()`. Two such steps at once take longer than in turn."""
+all_cores = Cores()
+"""Held for each short step that uses all of `threads()`."""
 
 
 @cache

@@ -204,7 +204,7 @@ class Dialogue:
 
     def _advance_turn(self, now: float) -> None:
         """Guess at the reply during a pause, and end the turn once the pause is long enough."""
-        turn, options, taking = self._detected_turn, self._options, self._rules.turn_taking
+        turn, taking = self._detected_turn, self._rules.turn_taking
         if turn is None or not turn.announced:
             return
         if not turn.paused:
@@ -217,15 +217,20 @@ class Dialogue:
                 self._guess(turn, transcript, now)
             doubt += doubt_from_sound(transcript, turn.sound)
         guess = self._speaking.guess
-        if guess and not guess.ready:
-            doubt = max(doubt, UNSURE)  # with nothing to play yet, waiting costs nothing
-        fixed = options.turn_detection == "silence"
-        needed = options.silence if fixed else patience(doubt, taking) * options.patience
-        if guess and guess.calls:
-            needed = max(needed, taking.tool_silence)
-        silence = self._listening.quiet_for(now)
+        silence, needed = self._listening.quiet_for(now), self._patience(doubt)
+        if guess and silence >= needed:
+            guess.hasten()
+            if not guess.ready:  # with nothing to play yet, waiting costs nothing
+                needed = self._patience(max(doubt, UNSURE))
+            if guess.calls:
+                needed = max(needed, taking.tool_silence)
         if (silence and silence >= needed) or turn.seconds >= taking.max_turn:
             self._end_turn(turn, now)
+
+    def _patience(self, doubt: float) -> float:
+        options = self._options
+        fixed = options.turn_detection == "silence"
+        return options.silence if fixed else patience(doubt, self._rules.turn_taking) * options.patience
 
     def _guess(self, turn: Turn, words: Transcript, now: float) -> None:
         speculation = self._rules.speculation

@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from s2s.contracts import Prompt, SpeechChunk, SpeechEnd, SpeechRequest, ToolCall, Usage
+from s2s.contracts import Prompt, SpeechChunk, SpeechEnd, SpeechRequest, ToolCall, Urgency, Usage
 from s2s.dialogue.commands import CreateReply
 from s2s.dialogue.events import (
     ReplyAudio,
@@ -33,7 +33,6 @@ from s2s.dialogue.work import (
     Outcome,
     Prioritize,
     Release,
-    Urgency,
     Write,
     describe,
 )
@@ -105,9 +104,15 @@ class Reply:
         """Make the reply known to the client."""
         self.request, self.context, self.prompting = request, context, prompting
         self._after = self._history.last if self._history else None
-        if self.prompt:
-            self._out.put(Release(self.job))
+        self.hasten()
         self._out.put(ReplyStarted(self.id, request, self.options))
+
+    def hasten(self) -> None:
+        """The user is waiting for it, so it no longer gives way to other sessions' replies."""
+        if self._urgency == Urgency.GUESS:
+            self._urgency = Urgency.AWAITED
+            self._out.put(Release(self.job))
+            self._out.put(Prioritize(self.job, self._urgency))
 
     def receive(self, outcome: Outcome, now: float) -> None:
         match outcome:

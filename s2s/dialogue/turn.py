@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from s2s.contracts import LISTENING_RATE, VAD_FRAME, Audio, Transcript
+from s2s.contracts import LISTENING_RATE, VAD_FRAME, Audio, Transcript, Urgency
 from s2s.dialogue.timing import Prompting, Span
 from s2s.dialogue.work import (
     Began,
@@ -14,7 +14,6 @@ from s2s.dialogue.work import (
     Outbox,
     Result,
     Transcribe,
-    Urgency,
     describe,
 )
 
@@ -104,7 +103,7 @@ class Turn:
         due = last.frames + (GLANCE_EVERY if self.announced else GLANCE_OVER_REPLY) if last else GLANCE_EVERY
         if len(self.frames) >= due and (not last or last.transcript):
             self._glance = self._read(
-                len(self.frames), Urgency.GUESS if self.announced else Urgency.AHEAD, now
+                len(self.frames), Urgency.SPARE if self.announced else Urgency.AHEAD, now
             )
 
     def pause(self, now: float) -> None:

@@ -5,7 +5,6 @@ so nothing depends on a cancel arriving in time.
 """
 
 from dataclasses import dataclass
-from enum import IntEnum
 from itertools import count
 
 from s2s.contracts import (
@@ -17,18 +16,10 @@ from s2s.contracts import (
     SpeechRequest,
     ToolCall,
     Transcript,
+    Urgency,
     Usage,
 )
 from s2s.dialogue.events import Event
-
-
-class Urgency(IntEnum):
-    """Shared workers serve the lowest first."""
-
-    RUNNING_DRY = 0
-    AWAITED = 1
-    AHEAD = 2
-    GUESS = 3
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Generator
 from contextlib import closing
 
-from s2s.contracts import Prompt, S2SError, SpeechEnd, Utterance
+from s2s.contracts import Prompt, S2SError, SpeechEnd, Urgency, Utterance
 from s2s.dialogue.work import (
     Answer,
     Began,
@@ -18,7 +18,6 @@ from s2s.dialogue.work import (
     Release,
     Result,
     Transcribe,
-    Urgency,
     Work,
     Write,
 )
@@ -58,7 +57,7 @@ class Jobs:
             case Judge(_, audio) if turn := handlers.turn:
                 self._listen(number, Urgency.AWAITED, lambda: turn.finished(audio))
             case Prepare(_, prompt):
-                self._submit(self._llm, number, Urgency.GUESS, self._preparing(prompt))
+                self._submit(self._llm, number, Urgency.SPARE, self._preparing(prompt))
             case Answer():
                 self._answer(work)
             case Write(_, text) if utterance:

@@ -4,7 +4,10 @@ import threading
 from collections.abc import Generator
 from dataclasses import dataclass
 
-from s2s.dialogue.work import Urgency
+from s2s.contracts import Urgency
+from s2s.machine import all_cores
+
+STRAIN_POLL = 0.05
 
 
 @dataclass(eq=False)
@@ -48,15 +51,21 @@ class Worker:
             if job.cancelled or self._closed:
                 job.steps.close()
                 job = None
-            elif next(job.steps, StopIteration) is StopIteration:
+                continue
+            all_cores.set_urgency(job.urgency)
+            if next(job.steps, StopIteration) is StopIteration:
                 job = None
 
     def _next(self, unfinished: Job | None) -> Job | None:
         with self._changed:
             if unfinished:
                 self._jobs.append(unfinished)  # behind its equals, so that they take turns
-            self._changed.wait_for(lambda: self._jobs or self._closed)
-            job = min(self._jobs, key=lambda job: job.rank, default=None)
-            if job:
-                self._jobs.remove(job)
-            return job
+            while True:
+                self._changed.wait_for(lambda: self._jobs or self._closed)
+                job = min(self._jobs, key=lambda job: job.rank, default=None)
+                if job is None:
+                    return None
+                if job.rank < Urgency.SPARE or self._closed or not all_cores.strained:
+                    self._jobs.remove(job)
+                    return job
+                self._changed.wait(STRAIN_POLL)

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from s2s.contracts import Message, S2SError
+from s2s.contracts import Message, S2SError, Urgency
 from s2s.dialogue.commands import AddMessage, CancelReply, CommitAudio, CreateReply, Truncate
 from s2s.dialogue.events import (
     Refused,
@@ -17,7 +17,7 @@ from s2s.dialogue.events import (
     TurnReport,
 )
 from s2s.dialogue.settings import Options
-from s2s.dialogue.work import Answer, Prioritize, Urgency, Write
+from s2s.dialogue.work import Answer, Prioritize, Write
 from tests.dialogue.simulation import ASK, CHUNKS_PER_WORD, COUNT, FRAME, RATE, WORD, Simulation, counting
 
 

@@ -2,9 +2,9 @@ import threading
 
 import pytest
 
-from s2s.contracts import Busy
+from s2s.contracts import Busy, Urgency
 from s2s.dialogue.commands import CancelReply, CommitAudio, CreateReply
-from s2s.dialogue.work import Began, Result, Urgency
+from s2s.dialogue.work import Began, Result
 from s2s.runtime.inbox import MAX_COMMANDS, Heard, Inbox
 from s2s.runtime.workers import Job, Worker
 from tests.fakes import silence

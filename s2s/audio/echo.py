@@ -10,29 +10,31 @@ from typing import NamedTuple
 import numpy as np
 from pywebrtc_audio import EchoCanceller
 
-from s2s.audio.echo_path import HOP, LONGEST_DELAY, EchoPath
+from s2s.audio.echo_path import HOP, LONGEST_DELAY, OVERLAP, VOICE, WINDOW, EchoPath
 from s2s.contracts import LISTENING_RATE, Audio
 
-_LAG = 128
-"""Samples by which the canceller's output is late. Windows overlap by as much, so ours is no later."""
-_RISE = np.sin(np.pi / 2 * (np.arange(_LAG) + 0.5) / _LAG)
-_WINDOW = np.concatenate([_RISE, np.ones(HOP - _LAG), _RISE[::-1]]).astype(np.float32)
-_VOICE_BINS = slice(3, 72)  # 170 to 4,000 Hz
 _AUDIBLE = 0.003
 
-# In hops:
+# In hops of 10 ms:
+_LEARNING = 30
+"""So much of an echo shows how loud it is."""
 _FIRST_LOOK = LONGEST_DELAY + 25
+"""A speaker that has not been heard by now is a pair of headphones."""
+_RINGING = 40
 _TAIL = LONGEST_DELAY + 50
-_HOLD = 20
-_TELLING = 30
-"""A first reply that was cut off sooner has shown nothing about the room."""
+_HINDSIGHT = 16
+"""Sound that seems to be echo waits this long, in case it proves to be the soft start of a word."""
+_BETWEEN_SYLLABLES = 20
+_CONFIRMED = 3
+"""It takes as long to notice that the volume was turned up."""
 
 # In multiples of the predicted power:
-_BIN_MARGIN = 12
+_CHANCE_PEAK = 12
 """One frequency of a room's echo may be this loud by chance."""
-_START_MARGIN, _STAY_MARGIN = 3, 1
-"""All that is left must be this loud to count as the user, and to go on counting."""
-_NOISE_MARGIN = 20
+_UNDER_A_VOICE = 1.5
+"""While the user speaks, a little echo does less harm than holes in the words."""
+_USER_STARTS, _USER_GOES_ON = 2, 1
+_OVER_NOISE = 20
 
 
 class Block(NamedTuple):
@@ -41,17 +43,26 @@ class Block(NamedTuple):
     """What was just played may be all that there is in it."""
 
 
+class _Versions(NamedTuple):
+    """One hop, for each thing that it may turn out to be."""
+
+    echo: Audio
+    user: Audio
+    headphones: Audio
+
+
 class EchoRemover:
     """Works at `LISTENING_RATE`. A second after the speaker's last sound, the microphone passes untouched."""
 
     def __init__(self) -> None:
         self._canceller = EchoCanceller(LISTENING_RATE)
-        self._path = EchoPath(len(_WINDOW) // 2 + 1)
+        self._path = EchoPath()
         self._waiting = np.zeros((2, 0), np.float32)
-        self._windows = np.zeros((3, len(_WINDOW)), np.float32)
-        self._overlap: Audio = np.zeros(_LAG, np.float32)
-        self._undecided: list[tuple[Audio, Audio]] = []
-        self._age = self._sounded = self._tail = self._user = 0
+        self._windows = np.zeros((3, len(WINDOW)), np.float32)
+        self._overlaps = np.zeros((2, OVERLAP), np.float32)
+        self._undecided: list[_Versions] = []
+        self._age = self._sounded = self._user = self._unexplained = 0
+        self._silent = _TAIL
         self._left = self._explained = 0.0
 
     def push(self, heard: Audio, played: Audio) -> list[Block]:
@@ -60,7 +71,7 @@ class EchoRemover:
         both = np.concatenate([self._waiting, [heard, played]], axis=1, dtype=np.float32)
         while both.shape[1]:
             audible = np.abs(both[1, :HOP]).max() > _AUDIBLE
-            if not (audible or self._tail):
+            if self._silent == _TAIL and not audible:
                 blocks.append(Block(both[0, :HOP], False))
             elif both.shape[1] >= HOP:
                 blocks += self._hop(both[0, :HOP], both[1, :HOP], audible)
@@ -71,53 +82,55 @@ class EchoRemover:
         return blocks
 
     def _hop(self, heard: Audio, played: Audio, audible: bool) -> list[Block]:
-        start = 0 if self._tail else _LAG  # what came before has passed untouched
-        self._tail = _TAIL if audible else self._tail - 1
+        start = OVERLAP if self._silent == _TAIL else 0  # what came before has passed untouched
+        self._silent = 0 if audible else self._silent + 1
         self._age += 1
         self._sounded += audible
-        cleaned, untouched = self._clean(heard, played)[start:], self._windows[0, start:HOP].copy()
-        blocks = self._choose(cleaned, untouched)
-        if self._tail:
-            return blocks
-        if self._sounded < _TELLING:
-            self._age = 0
-        return [*blocks, Block(heard[-_LAG:], False)]
-
-    def _choose(self, cleaned: Audio, untouched: Audio) -> list[Block]:
-        """The very first sound waits until it is plain whether the microphone hears the speaker at all."""
-        self._undecided.append((cleaned, untouched))
-        if self._path.delay is not None:
-            blocks = [Block(samples, not self._user) for samples, _ in self._undecided]
-        elif self._age >= _FIRST_LOOK:
-            blocks = [Block(samples, False) for _, samples in self._undecided]
-        else:
-            return []
-        self._undecided.clear()
+        self._undecided.append(_Versions(*(version[start:] for version in self._clean(heard, played))))
+        blocks = self._decide()
+        del self._undecided[: len(blocks)]
+        if self._silent == _TAIL:
+            blocks.append(Block(heard[-OVERLAP:], False))
+            if self._sounded < _LEARNING:  # a first reply that was cut off has shown nothing of the room
+                self._age = 0
         return blocks
 
-    def _clean(self, heard: Audio, played: Audio) -> Audio:
-        cancelled = self._canceller.process(heard, played)
-        self._windows[:, :_LAG] = self._windows[:, HOP:]
-        self._windows[:, _LAG:] = heard, played, cancelled
-        spectra = np.fft.rfft(self._windows * _WINDOW)
-        heard_power, played_power, kept_power = np.abs(spectra) ** 2
-        echo = self._path.predict(heard, played, heard_power, played_power)
-        wanted_power = np.maximum(kept_power, heard_power - _BIN_MARGIN * echo)
-        self._listen_for_user(wanted_power, echo)
+    def _decide(self) -> list[Block]:
+        hops, delay = self._undecided, self._path.delay
+        if delay is None:
+            return [Block(hop.headphones, False) for hop in hops if self._age >= _FIRST_LOOK]
+        if self._user or self._silent >= delay // HOP + _RINGING:
+            return [Block(hop.user, False) for hop in hops]
+        return [Block(hop.echo, True) for hop in hops[:-_HINDSIGHT]]
 
-        restored = np.zeros_like(_WINDOW)
-        if self._user:
-            swallowed = (np.sqrt(wanted_power) - np.sqrt(kept_power)) / (np.sqrt(heard_power) + 1e-9)
-            restored += np.fft.irfft(spectra[0] * swallowed) * _WINDOW
-        restored[:_LAG] += self._overlap
-        self._overlap = restored[HOP:]
-        return cancelled + restored[:HOP]
+    def _clean(self, heard: Audio, played: Audio) -> _Versions:
+        cancelled = self._canceller.process(heard, played)
+        self._windows = np.concatenate([self._windows[:, HOP:], [heard, played, cancelled]], axis=1)
+        spectra = np.fft.rfft(self._windows * WINDOW)
+        heard_power, played_power, kept_power = np.abs(spectra) ** 2
+        echo = self._path.predict(heard, played, spectra[0], played_power)
+        wanted = np.maximum(
+            kept_power, heard_power - np.outer(np.float32([_CHANCE_PEAK, _UNDER_A_VOICE]), echo)
+        )
+        if self._path.delay is not None and self._age >= self._path.delay // HOP + _LEARNING:
+            self._listen_for_user(wanted[0], echo)
+        else:
+            wanted[0] = kept_power
+
+        swallowed = (np.sqrt(wanted) - np.sqrt(kept_power)) / (np.sqrt(heard_power) + 1e-9)
+        restored = np.fft.irfft(spectra[0] * swallowed) * WINDOW
+        restored[:, :OVERLAP] += self._overlaps
+        self._overlaps = restored[:, HOP:]
+        as_echo, as_user = cancelled + restored[:, :HOP]
+        return _Versions(as_echo, as_user, self._windows[0, :HOP])
 
     def _listen_for_user(self, left: Audio, echo: Audio) -> None:
-        explained = float(echo[_VOICE_BINS].sum())
-        self._left = (self._left + float(left[_VOICE_BINS].sum())) / 2
+        if self._path.grew:
+            self._user, self._left = 0, 0.0
+        explained = float(echo[VOICE].sum())
+        self._left = (self._left + float(left[VOICE].sum())) / 2
         self._explained = max(explained, (self._explained + explained) / 2)
-        bound = (_STAY_MARGIN if self._user else _START_MARGIN) * self._explained
-        bound += _NOISE_MARGIN * float(self._path.noise[_VOICE_BINS].sum())
-        learnt = self._path.delay is not None and self._age >= _FIRST_LOOK
-        self._user = _HOLD if learnt and self._left > bound else max(0, self._user - 1)
+        bound = (_USER_GOES_ON if self._user else _USER_STARTS) * self._explained
+        bound += _OVER_NOISE * float(self._path.noise[VOICE].sum())
+        self._unexplained = self._unexplained + 1 if self._left > bound else 0
+        self._user = _BETWEEN_SYLLABLES if self._unexplained >= _CONFIRMED else max(0, self._user - 1)

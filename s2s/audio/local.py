@@ -153,7 +153,7 @@ class LocalAudioStreamer:
         )
 
     def _stand_in(self, hear: Hear) -> None:
-        """Keep time for a while in the devices' place, so that turns end and stale speech does not pile up."""
+        """Keep time in the devices' place, so that turns end and stale speech does not pile up."""
         for _ in range(round(RETRY_SECONDS / _TICK)):
             if self._closing:
                 return

@@ -58,7 +58,7 @@ class Stream:
         self.open()
 
     def stopped(self) -> bool:
-        """Call it often. It counts looks, not seconds, so that a process which was suspended blames nobody."""
+        """Call it often. It counts looks, not seconds, so that a suspended process blames nobody."""
         if (now := time.monotonic()) - self._watched_at >= WATCH_SECONDS:
             self._missed, self._watched_at = self._missed + 1, now
         return self._finished or self._missed > _MISSED_WATCHES

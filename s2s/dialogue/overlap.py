@@ -41,11 +41,12 @@ def _without_last_word(draft: Transcript) -> Transcript:
 def _takes_the_floor(words: Transcript, turn: Turn, reply: Reply | None, whole: bool, now: float) -> bool:
     if not split_words(words.text):
         return False
+    said = reply.item.text[: reply.item.reached(reply.playout.sent)] if reply else ""
+    if not turn.surely_user and is_own_voice(words, said):
+        return False
     if reply is None or not reply.audible:
         return True
     item, heard = reply.item, reply.playout.heard(now)
-    if not turn.surely_user and is_own_voice(words, item.text[: item.reached(reply.playout.sent)]):
-        return False
     # Where the text has got to is a guess beyond the audio that was sent.
     start = item.reached(heard - AFTER_QUESTION)
     ahead = round(item.reached(heard) * (1 + BEFORE_QUESTION_ENDS / max(heard, BEFORE_QUESTION_ENDS)))

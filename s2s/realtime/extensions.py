@@ -27,7 +27,8 @@ class Extensions:
         return replace(options, captions=self.captions, client_pauses=self.playback)
 
     def greeting(self, served: Served) -> list[Json]:
-        return [server_event("s2s.voices", voices=list(served.voices))] if self.voices else []
+        offer = server_event("s2s.voices", voices=list(served.voices), calls_tools=served.calls_tools)
+        return [offer] if self.voices else []
 
     def report(self, event: events.Event) -> list[Json]:
         match event:

@@ -2,7 +2,6 @@
 
 import asyncio
 import json
-import logging
 from contextlib import closing, suppress
 
 from starlette import status
@@ -11,7 +10,7 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from s2s.contracts import Busy
 from s2s.dialogue.commands import Command, Pace
-from s2s.dialogue.events import Closed, Event, ReplyStarted
+from s2s.dialogue.events import Closed, Event
 from s2s.realtime.extensions import Extensions
 from s2s.realtime.inbound import Inbound, Sound
 from s2s.realtime.outbound import Outbound
@@ -20,8 +19,6 @@ from s2s.realtime.wire import Json, ProtocolError, new_id
 from s2s.runtime.runtime import Runtime
 from s2s.server.pings import Jitter, watch_round_trips
 from s2s.server.tasks import first_to_end
-
-log = logging.getLogger(__name__)
 
 _MAX_UNSENT = 20_000
 """Events that a client may leave unread, about seven minutes of speech, before it is dropped."""
@@ -84,7 +81,6 @@ class _Call:
         self._loop = asyncio.get_running_loop()
         self._outbox: asyncio.Queue[Json | None] = asyncio.Queue()
         self._overflowed = asyncio.Event()
-        self._warn_of_tools = not served.calls_tools
         self._inbound = Inbound(served, config, extensions)
         self._session = runtime.open(self._listen, self._inbound.options)
         self._outbound = Outbound(f"sess_{self._session.id}", served, config, extensions)
@@ -130,10 +126,6 @@ class _Call:
 
     def _report(self, event: Event) -> None:
         self._post(self._outbound.report(event))
-        if isinstance(event, ReplyStarted) and event.options.tools and self._warn_of_tools:
-            # Not an `error` event: the reply is still of use, and some clients hang up on any error.
-            log.warning("A client gave tools, but this LLM cannot call them, so it answers without.")
-            self._warn_of_tools = False
         if isinstance(event, Closed):
             self._outbox.put_nowait(None)
 

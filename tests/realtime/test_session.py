@@ -201,7 +201,7 @@ def test_only_a_client_that_opts_in_receives_our_own_events():
     call, every = kinds("captions,playback,timings,voices")
     playback = {f"s2s.playback.{stage}" for stage in ("paused", "resumed", "silenced")}
     assert every == {"s2s.voices", "s2s.caption", "s2s.turn_report", *playback}
-    assert call.events[1]["voices"] == ["plain", "Coral"]
+    assert (call.events[1]["voices"], call.events[1]["calls_tools"]) == (["plain", "Coral"], True)
     assert call.all("s2s.caption")[0]["text"] == "Count for me."
     assert call.all("s2s.turn_report")[0]["report"]["first_audio_latency"] > 0
     assert call.all("s2s.playback.silenced")[0]["audio_sent_ms"] > 0

@@ -14,7 +14,7 @@ from s2s.runtime.session import Session
 from s2s.server import pings, realtime
 from tests import fakes
 from tests.fakes import FakeLLM, FakeTTS, Lent, fake_handlers
-from tests.realtime.wired import CLOCK, encoded, outline, said
+from tests.realtime.wired import encoded, outline, said
 from tests.server.serving import calling, serving
 
 speech, silence = partial(fakes.speech, rate=24_000), partial(fakes.silence, rate=24_000)
@@ -231,15 +231,6 @@ def test_a_url_that_cannot_be_served_is_told_why(address, param):
         assert caller.until("error")["error"]["param"] == param
         with pytest.raises(ConnectionClosed, match="1008"):
             caller.until("session.created")
-
-
-def test_tools_for_an_llm_that_calls_none_are_logged_and_the_reply_still_comes(caplog):
-    llm = FakeLLM()
-    llm.calls_tools = False
-    with serving(fake_handlers(llm=llm)) as address, calling(address) as caller:
-        caller.send("response.create", response={"tools": [CLOCK]})
-        assert caller.until("response.done")["response"]["status"] == "completed"
-    assert "cannot call them" in caplog.text
 
 
 def test_only_a_delay_that_varies_earns_a_longer_lead_and_only_for_a_while():

@@ -177,5 +177,5 @@ class OpenAILLMHandler:
                     yield piece
         if not completion.finished:
             raise self._server.failure("stopped in the middle of its reply")
-        for piece in completion.end():
-            yield piece
+        for last in completion.end():
+            yield last

@@ -10,7 +10,7 @@ from tokenizers.decoders import DecodeStream
 from s2s.contracts import Prompt, S2SError, ToolCall, Usage
 
 from ..chat_format import MissingTools, offered
-from .calls import BrokenCall, CallReader
+from .calls import CallReader
 from .model import Logits, Model
 from .prompt import Prompter, shared_length
 
@@ -67,11 +67,8 @@ class LocalChat:
                 yield (usage := piece)
             else:
                 yield from reader.push(piece) or [""]
-        try:
+        if not usage.cut_short:  # in some formats, half a call reads as a whole one with fewer arguments
             yield from reader.flush()
-        except BrokenCall:
-            if not usage.cut_short:
-                raise
 
     def _generate(self, prompt: Prompt, markers: bool) -> Iterator[str | Usage]:
         """`markers` keeps the control tokens that calls are written with."""

@@ -11,12 +11,11 @@ from contextlib import ExitStack, redirect_stderr, redirect_stdout, suppress
 from typing import TextIO, cast
 
 from prompt_toolkit import PromptSession
-from prompt_toolkit.application import create_app_session
+from prompt_toolkit.application import get_app_session
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.filters import Condition
 from prompt_toolkit.formatted_text import StyleAndTextTuples
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
-from prompt_toolkit.output import create_output
 from prompt_toolkit.patch_stdout import StdoutProxy
 
 from s2s.cli.terminal import harmless, show
@@ -80,10 +79,15 @@ class Keyboard:
     def __init__(self, push_to_talk: bool) -> None:
         self._push_to_talk = push_to_talk
         self._unfinished = self._caption = ""
-        self._output = create_output(sys.stdout if sys.stdout.isatty() else sys.stderr)
+        with redirect_stdout(sys.stdout if sys.stdout.isatty() else sys.stderr):
+            screen = get_app_session().output  # chosen once; a transcript that goes to a file stays clean
         self._talk_key = TalkKey(lambda: self._conversation.begin_turn(), self._end_turn)
         self._prompt = PromptSession[str](
-            self._above_the_cursor, key_bindings=self._keys(), erase_when_done=True, output=self._output
+            self._above_the_cursor,
+            key_bindings=self._keys(),
+            erase_when_done=True,
+            enable_suspend=True,
+            output=screen,
         )
         self._prompt.default_buffer.accept_handler = self._send
         self._prompt.app.min_redraw_interval = _REDRAW_GAP
@@ -105,7 +109,6 @@ class Keyboard:
         with ThreadPoolExecutor(1, "conversation") as thread, ExitStack() as screen:
             running = thread.submit(conversation.run)
             screen.callback(conversation.stop)
-            screen.enter_context(create_app_session(output=self._output))
             above = cast(TextIO, screen.enter_context(StdoutProxy(sleep_between_writes=_REDRAW_GAP)))
             if sys.stdout.isatty():
                 screen.enter_context(redirect_stdout(above))

@@ -10,7 +10,8 @@ from s2s.contracts import S2SError
 
 
 def run(options: Namespace, _settings: Settings) -> None:
-    replayed = replay(options.recording, Transcript(note))
+    replayed = replay(options.recording, transcript := Transcript(note))
+    transcript.end_line()
     if replayed.difference:
         raise S2SError(f"The replay went another way: {replayed.difference}")
     show(f"The same {replayed.decisions} decisions, in {replayed.steps} steps.")

@@ -45,7 +45,7 @@ class Transcript:
             case MessageAdded(message=Message("tool", result)):
                 self._line("Gave:", shorten(result, _RESULT_WIDTH))
             case ReplyEnded(status=status, error=error):
-                self._end_reply("" if status == "completed" else f" [{status.replace('_', ' ')}]")
+                self.end_line("" if status == "completed" else f" [{status.replace('_', ' ')}]")
                 if error:
                     self._fail(error)
             case TurnReport(first_audio_latency=float(latency)):
@@ -53,14 +53,14 @@ class Transcript:
                 gaps = f"; {event.underruns} underruns" if event.underruns else ""
                 self._line("", f"{milliseconds(latency)} ms to first sound ({', '.join(stages)}){gaps}")
 
-    def _line(self, label: str, text: str) -> None:
-        self._end_reply()
-        self._write(f"{label:{len(_INDENT)}}{_indented(text)}\n")
-
-    def _end_reply(self, remark: str = "") -> None:
+    def end_line(self, remark: str = "") -> None:
         if self._in_reply:
             self._in_reply = False
             self._write(f"{remark}\n")
+
+    def _line(self, label: str, text: str) -> None:
+        self.end_line()
+        self._write(f"{label:{len(_INDENT)}}{_indented(text)}\n")
 
 
 def _indented(text: str) -> str:

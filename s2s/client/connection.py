@@ -45,6 +45,7 @@ class Server:
             raise S2SError(
                 "The server's URL must look like wss://HOST:PORT or ws://HOST:PORT, with no password."
             ) from None
+        scheme = "wss" if host == _OPENAI else scheme
         path = parts.path.rstrip("/") or "/v1"
         path += "/realtime" if path.endswith("/v1") else ""
         return cls(parts._replace(scheme=scheme, path=path, fragment="").geturl(), host, parts.netloc)

@@ -17,7 +17,7 @@ from s2s.client.recorder import Recorder
 from s2s.client.speaker import Speaker
 from s2s.client.tools import Function, Toolbox
 from s2s.config import Settings
-from s2s.contracts import Audio, AudioStreamer, Message, ToolCall
+from s2s.contracts import Audio, AudioStreamer, Message, S2SError, ToolCall
 from s2s.dialogue.commands import AddMessage, CancelReply, ClearAudio, Command, CommitAudio, CreateReply
 from s2s.dialogue.events import Closed, Event, Refused, Silenced, ToolCalled, TurnCommitted
 from s2s.dialogue.settings import Options
@@ -49,6 +49,8 @@ class Conversation(ABC):
         record: Path | str | None,
         on_event: Callable[[Event], None] | None,
     ) -> None:
+        if options and options.tools:
+            raise S2SError("Give the tools as functions, in `tools`, not in `options`.")
         self.muted = False
         """While it is set, the microphone gives silence, to the agent and to the recording."""
         self._toolbox = Toolbox(tools)

@@ -88,5 +88,5 @@ def decode(value: Any) -> Any:
         case {"$": "Exception", "name": name}:
             return type(name, (Exception,), {})()
         case {"$": name, **given}:
-            return _TYPES[name](**{key: decode(each) for key, each in given.items()})
+            return _TYPES[name](**{str(key): decode(each) for key, each in given.items()})
     return value

@@ -99,6 +99,8 @@ class RemoteSession:
             while event["type"] != "session.updated":
                 event = json.loads(self._socket.recv(deadline - time.monotonic()))
                 self._is_s2s |= event["type"].startswith("s2s.")
+                if options.tools and event.get("calls_tools") is False:
+                    raise self._server.failure("has an LLM that cannot call tools. Change its llm.model.")
                 if event["type"] == "error":
                     raise self._server.failure(f"refused the session: {reason(event)}")
         except ConnectionClosed as error:

@@ -33,7 +33,7 @@ class Replayed:
 
 def streamer_for(path: Path) -> RecordingStreamer:
     """Plays any audio file. Of a recorded conversation it plays the user's side, with the echo marked."""
-    if (user := _user_side(path)) is None:
+    if not path.is_file() or (user := _user_side(path)) is None:  # a pipe can be read only once
         return RecordingStreamer(read_audio(path, LISTENING_RATE))
     entries = _entries(log_path(path)) if log_path(path).exists() else []
     return RecordingStreamer(user, _marks(entries, "echo", len(user), False))
@@ -54,13 +54,12 @@ def replay(path: Path, on_event: Callable[[Event], None] | None = None) -> Repla
         for entry, effects in _steps(entries, user[_marks(entries, "heard", len(user), True)], path):
             logged, taken = _decisions(entry["effects"]), _decisions(encode(effects))
             if logged != taken:
-                was, now = (
-                    [each for each in a if each not in b] or a for a, b in ((logged, taken), (taken, logged))
+                difference = (
+                    f"step {steps + 1} gave {_own(logged, taken)}, and now gives {_own(taken, logged)}"
                 )
-                difference = f"step {steps + 1} gave {json.dumps(was)}, and now gives {json.dumps(now)}"
                 return Replayed(steps, decisions, difference)
             steps, decisions = steps + 1, decisions + len(taken)
-            for effect in effects:
+            for effect in decode(entry["effects"]):
                 if on_event and isinstance(effect, Event):
                     on_event(effect)
     except (LookupError, TypeError, ValueError, AttributeError) as error:
@@ -90,6 +89,11 @@ def _steps(entries: list[Entry], heard: Audio, path: Path) -> Iterator[tuple[Ent
 def _decisions(effects: list[Entry]) -> list[Entry]:
     """A turn's report is a measurement, and rests on speech that may never have been played."""
     return [effect for effect in effects if effect["$"] != TurnReport.__name__]
+
+
+def _own(these: list[Entry], those: list[Entry]) -> str:
+    """What sets these decisions apart. If only their order does, all of them."""
+    return json.dumps([each for each in these if each not in those] or these)
 
 
 def _user_side(path: Path) -> Audio | None:

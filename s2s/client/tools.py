@@ -7,6 +7,7 @@ import threading
 from collections.abc import Awaitable, Callable, Iterable
 from contextlib import suppress
 from functools import partial, wraps
+from types import FunctionType, MethodType
 from typing import Any
 
 import docstring_parser
@@ -19,9 +20,6 @@ from s2s.contracts import S2SError, Tool, ToolCall
 log = logging.getLogger(__name__)
 
 Function = Callable[..., object]
-
-LONGEST_RESULT = 4000
-"""Characters. A longer result would push the conversation out of a local model's view."""
 
 
 class Toolbox:
@@ -48,9 +46,7 @@ class Toolbox:
             result = self._result(call)
             with self._lock:
                 if not self._closed:
-                    answer(
-                        result if len(result) <= LONGEST_RESULT else f"{result[:LONGEST_RESULT]} [cut off]"
-                    )
+                    answer(result)
                 self.finished += 1
 
         self.started += 1
@@ -116,10 +112,8 @@ class _Untitled(GenerateJsonSchema):
 def _describe(function: Function) -> tuple[Tool, TypeAdapter[object]]:
     named = function.func if isinstance(function, partial) else function
     name = getattr(named, "__name__", repr(named))
-    inner = inspect.unwrap(named)
-    if not (inspect.isfunction(inner) or inspect.ismethod(inner)) or not (
-        name.isidentifier() and name.isascii()
-    ):
+    is_function = isinstance(inspect.unwrap(named), FunctionType | MethodType)
+    if not (is_function and name.isidentifier() and name.isascii()):
         raise S2SError(f"{name} cannot be a tool: give a function or method with a name in ASCII.")
     if inspect.isgeneratorfunction(named) or inspect.isasyncgenfunction(named):
         raise S2SError(f"{name} cannot be a tool: it must return its result, not yield it.")
@@ -131,8 +125,9 @@ def _describe(function: Function) -> tuple[Tool, TypeAdapter[object]]:
     def call(**arguments: object) -> object:  # pydantic reads only plain functions, and a cached one is none
         return function(**arguments)
 
+    plain: Any = function if isinstance(function, partial) else call
     try:
-        caller = TypeAdapter[object](call if inner is not function and named is function else function)
+        caller = TypeAdapter[object](plain)
         schema = caller.json_schema(schema_generator=_Untitled)
     except (PydanticUserError, NameError) as error:
         reason = str(error).partition("\n")[0].partition(". ")[0]

@@ -79,7 +79,7 @@ class Translator:
 
     def _of_user(self, event: Json) -> Iterator[events.Event]:
         item_id, previous_id = event.get("item_id", ""), event.get("previous_item_id")
-        match event["type"].removeprefix(TRANSCRIPTION), event.get("item"):
+        match event["type"].removeprefix(TRANSCRIPTION), event.get("item", {}):
             case "input_audio_buffer.speech_started", _:
                 yield events.SpeechStarted(item_id, event.get("audio_start_ms", 0) / 1000)
                 yield from self._silenced()
@@ -102,7 +102,7 @@ class Translator:
 
     def _of_reply(self, event: Json) -> Iterator[events.Event]:
         reply_id = event.get("response_id", "")
-        match event["type"], event.get("item"):
+        match event["type"], event.get("item", {}):
             case "response.created", _:
                 self._text = ""
                 yield events.ReplyStarted(event["response"]["id"], None, self._options)

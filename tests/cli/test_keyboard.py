@@ -24,7 +24,7 @@ from tests.cli import plugin
 class Terminal:
     def __init__(self, process, keys, screen):
         self.process, self._keys, self._screen = process, keys, screen
-        self.shown, self._seen = "", 0
+        self.raw, self.shown, self._seen = "", "", 0
 
     def press(self, keys):
         os.write(self._keys, keys.encode())
@@ -32,7 +32,8 @@ class Terminal:
     def until(self, text):
         while (at := self.shown.find(text, self._seen)) < 0:
             assert select.select([self._keys], [], [], 60)[0], self.shown
-            self.shown += re.sub(r"\x1b\[[\d;?]*\w", "", os.read(self._keys, 65536).decode(errors="replace"))
+            self.raw += os.read(self._keys, 65536).decode(errors="replace")
+            self.shown = re.sub(r"\x1b\[[\d;?]*\w", "", self.raw)
         self._seen = at + len(text)
 
     @property
@@ -82,6 +83,7 @@ def test_typing_and_mute_and_then_ctrl_c_restores_the_terminal_and_keeps_the_rec
         speak(environment)
         terminal.press("Zoë's cat\x7fr\r")
         terminal.until("You:   Zoë's car")
+        assert "\x1b[JYou:" in re.sub(r"\x1b\[[\d;?]*[hlm]", "", terminal.raw)  # the prompt made way for it
         terminal.until("ms to first sound")
         assert plugin.QUESTION not in terminal.shown
         terminal.press("\t")

@@ -92,7 +92,7 @@ def test_a_replay_under_other_rules_shows_where_it_parts(copy):
     changed = json.loads(opening)
     changed["rules"]["turn_taking"]["finished_silence"] = 0.9
     log.write_text("".join([header, json.dumps(changed), "\n", *steps]))
-    assert "TurnCommitted" in replay(copy).difference
+    assert "SpeechStopped" in replay(copy).difference
 
 
 def test_a_log_that_a_crash_cut_replays_as_far_as_it_goes(copy):

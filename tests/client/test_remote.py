@@ -148,3 +148,11 @@ def test_a_server_that_misbehaves_is_named(events, cause):
 
     with scripted(script) as conversation, pytest.raises(S2SError, match=cause):
         conversation.run()
+
+
+def test_tools_for_a_server_whose_model_has_none_fail_at_the_start():
+    def clock(): ...
+
+    (handlers := fake_handlers()).llm.calls_tools = False
+    with serving(handlers) as address, pytest.raises(S2SError, match="cannot call tools"):
+        RemotePipeline(f"ws://{address}", audio_streamer=Microphone(), tools=[clock]).load()

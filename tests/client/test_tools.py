@@ -11,7 +11,7 @@ import pytest
 from pydantic import BaseModel, Field
 
 from s2s.cli.tool_file import read_tools
-from s2s.client.tools import LONGEST_RESULT, Toolbox
+from s2s.client.tools import Toolbox
 from s2s.contracts import S2SError, ToolCall
 
 
@@ -94,12 +94,10 @@ def test_whatever_goes_wrong_is_told_to_the_model():
     assert "exited with 3" in result(leave)
 
 
-def test_no_result_and_a_huge_one_are_fit_to_read():
-    def echo(text: str = ""):
-        return text * 10**6 or None
+def test_a_tool_without_a_result_is_done():
+    def ring(): ...
 
-    assert result(echo) == "Done."
-    assert result(echo, '{"text": "a"}') == "a" * LONGEST_RESULT + " [cut off]"
+    assert result(ring) == "Done."
 
 
 def test_calls_run_side_by_side_and_closing_cancels_the_async_ones():

@@ -148,6 +148,10 @@ def test_calls_are_read_and_never_spoken(prompter_for, family):
     assert model.say(f"Let me see. {written}")[:2] == ("Let me see.", unnumbered(ZURICH, CLOCK))
     assert model.say("So [1] < {2}, tool_call <")[:2] == ("So [1] < {2}, tool_call <", [])
 
+    most = len(prompter.tokenizer.encode(written.partition("days")[0]))
+    words, calls, usage = model.say(written, replace(ASKED, max_tokens=most))
+    assert (words, calls, usage.output, usage.cut_short) == ("", [], most, True)
+
     required = replace(ASKED, tool_choice="required", parallel_calls=False)
     rest = "weather" + written.partition("weather")[2]
     assert prompter.tokenizer.decode(prompter.whole(required), False).endswith(prompter.call_format.opening)
@@ -221,10 +225,8 @@ def test_with_tools_forbidden_none_is_shown_called_or_spoken(prompter_for):
     assert Parrot(prompter).say(f"Sunny.</tool_call>{TAGGED_CALLS}", forbidden)[:2] == ("Sunny.", [])
 
 
-def test_a_garbled_call_fails_and_one_that_is_cut_short_is_dropped(prompter_for):
+def test_a_garbled_call_fails(prompter_for):
     model = Parrot(prompter_for(template(TAGS)))
     for garbled in ("{oops}</tool_call>", '{"name": ', '{"name": "clock", "arguments": [1]}', "7"):
         with pytest.raises(S2SError, match="cannot be read"):
             model.say(f"<tool_call>{garbled}")
-    words, calls, usage = model.say(TAGGED_CALLS, replace(ASKED, max_tokens=9))
-    assert (words, calls, usage.output, usage.cut_short) == ("", [], 9, True)

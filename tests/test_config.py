@@ -47,7 +47,7 @@ def test_overrides_win_over_the_file_and_take_each_keys_type(tmp_path):
         ("tts.vioce=x", "Did you mean voice?"),
         ("tts.backnd=x", "Did you mean backend?"),
         ("tts.backend=Pipper", "Did you mean piper?"),
-        ("tts.backend=none", "Choose from piper, qwen3."),
+        ("tts.backend=none", "Choose from openai, piper, qwen3, voxtream."),
         ("stt.device=cdua", "Did you mean cuda?"),
         ("vad.vad_horizon=0.2", "Did you mean speculation.vad_horizon?"),
         ("llm.base_url=x", "needs llm.backend=openai"),

@@ -62,6 +62,10 @@ class _Handler(BaseHTTPRequestHandler):
             self.close_connection = True
             self.send_response(status)
             self.send_header("Transfer-Encoding", "chunked")
+            if self.path.endswith("/chat/completions"):
+                self.send_header("Content-Type", "text/event-stream")
+            if status == 307:
+                self.send_header("Location", body["to"])
             self.end_headers()
             for piece in [json.dumps(body).encode()] if isinstance(body, dict) else body:
                 self.wfile.write(b"%x\r\n%s\r\n" % (len(piece), piece))

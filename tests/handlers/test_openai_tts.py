@@ -224,6 +224,16 @@ def test_a_key_goes_only_to_its_own_server_and_into_no_log(remote, mock, monkeyp
     assert KEY not in caplog.text
 
 
+def test_no_redirect_is_followed(remote, mock):
+    with mock_server(speaks) as other:
+        mock.pages["/v1/audio/voices"] = 307, {"to": f"{other.url}/audio/voices"}
+        mock.pages["/v1/audio/speech/ws"] = 307, {"to": other.url.replace("http", "ws")}
+        mock.answer = lambda _: (307, {"to": f"{other.url}/audio/speech"})
+        with pytest.raises(S2SError, match="answered 307"):
+            remote(mock.url)
+        assert not other.keys
+
+
 def test_openai_is_sent_its_own_key_and_model(monkeypatch):
     requests = []
 

@@ -129,7 +129,7 @@ class SteppedTTSHandler(ABC):
             listener(item)
 
         outlet = Outlet(listen, self.arguments.streaming_chunk_size, self.sample_rate, reader.through)
-        utterance = _Utterance(reader, outlet, request.held, self._inbox.put)
+        utterance = _Utterance(reader, outlet, request, self._inbox.put)
         self._inbox.put(lambda: self._utterances.append(utterance))
         return utterance
 
@@ -167,7 +167,10 @@ class SteppedTTSHandler(ABC):
         now = time.monotonic()
         self._utterances = [each for each in self._utterances if not each.outlet.ended]
         in_turn = sorted(self._utterances, key=lambda each: each.urgency(now))
-        served = next((each for each in in_turn if each.step(now)), None)
+        calls = [each for each in in_turn if not each.background]
+        # A step of background speech would hold up a call's first words, which may come at any moment.
+        allowed = in_turn if all(each.outlet.seconds for each in calls) else calls
+        served = next((each for each in allowed if each.step(now, bool(calls))), None)
         for each in in_turn:
             if served and each is not served:
                 each.wait(time.monotonic() - now)
@@ -181,9 +184,11 @@ class SteppedTTSHandler(ABC):
 class _Utterance:
     """The contract's four methods post to the handler's thread, where everything else runs."""
 
-    def __init__(self, reader: Reader, outlet: Outlet, held: bool, post: Callable[[Message], None]) -> None:
-        self.outlet = outlet
-        self._reader, self._held, self._post = reader, held, post
+    def __init__(
+        self, reader: Reader, outlet: Outlet, request: SpeechRequest, post: Callable[[Message], None]
+    ) -> None:
+        self.outlet, self.background = outlet, request.background
+        self._reader, self._held, self._post = reader, request.held, post
         self._has_text = self._finished = False
 
     def write(self, text: str) -> None:
@@ -202,24 +207,28 @@ class _Utterance:
         """Seconds until more sound must be under way."""
         return self.outlet.dry_at - _NEARLY_DRY_S - now
 
-    def urgency(self, now: float) -> tuple[bool, bool, float]:
-        """Lowest first: about to run dry, then no audio yet, then the rest, then guesses."""
-        return self._held, not self._reader.holds_the_model(), self.slack(now) if self.outlet.seconds else 0
+    def urgency(self, now: float) -> tuple[bool, bool, bool, float]:
+        """Lowest first: about to run dry, no audio yet, the rest, guesses; then the background likewise."""
+        slack = self.slack(now) if self.outlet.seconds else 0
+        return self.background, self._held, not self._reader.holds_the_model(), slack
 
     def wait(self, seconds: float) -> None:
         """The thread has spent this long on another utterance."""
         if self._has_text and not self.outlet.seconds:
             self.outlet.waited += seconds
 
-    def step(self, now: float) -> bool:
+    def step(self, now: float, calls_open: bool) -> bool:
         """Do the next piece of work. False if there is none yet."""
-        return self._guarded(partial(self._advance, now)) is not False
+        return self._guarded(partial(self._advance, now, calls_open)) is not False
 
-    def _advance(self, now: float) -> bool:
+    def _advance(self, now: float, calls_open: bool) -> bool:
         resting = self._held and self.outlet.seconds > 0
         hurry = self.slack(now) <= 0 and not resting
         due = Urgency.RUNNING_DRY if self.outlet.seconds else Urgency.AWAITED
-        all_cores.set_urgency(Urgency.GUESS if self._held else due if hurry else Urgency.AHEAD)
+        if self.background:  # while it waits for the cores, the calls' utterances wait for this thread
+            all_cores.set_urgency(Urgency.AHEAD if calls_open else Urgency.SPARE)
+        else:
+            all_cores.set_urgency(Urgency.GUESS if self._held else due if hurry else Urgency.AHEAD)
         if self._reader.has_more(hurry):
             if not resting:
                 self.outlet.push(*self._reader.read())

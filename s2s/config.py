@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, field, fields, replace
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Annotated, Any, Generic, TypeVar, get_args
+from typing import Annotated, Any, Generic, Literal, TypeVar, get_args
 
 from pydantic import AfterValidator, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
@@ -83,6 +83,16 @@ class ServerArguments(Arguments):
         None, description="A PEM certificate. With it, the server speaks TLS only."
     )
     tls_key: _File | None = Field(None, description="Its private key, unless that is in the same file.")
+    max_calls: int | None = Field(
+        None, ge=1, description="Calls at a time; more get a 503. Unset, it suits the machine and the LLM."
+    )
+    max_speech_requests: int | None = Field(
+        None, ge=0, description="Speech requests at a time. Unset, 8 beside calls, or else the voice's limit."
+    )
+    drain_seconds: float = Field(
+        25, ge=0, allow_inf_nan=False, description="How long open calls may go on after SIGTERM."
+    )
+    log_format: Literal["text", "json"] = Field("text", description="With json, each log line is an object.")
 
 
 @dataclass(frozen=True)

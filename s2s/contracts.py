@@ -235,6 +235,8 @@ class SpeechRequest:
     speed: float = 1.0
     held: bool = False
     """A guess: make only its first audio, at the lowest priority, until `Utterance.release`."""
+    background: bool = False
+    """It is no part of a call, so it waits for the utterances that are."""
 
 
 @dataclass(frozen=True)

@@ -227,7 +227,13 @@ class Qwen3TTSHandler:
                 self._config,
                 prompt,
                 Script(self._vocabulary, prompt.by_sentence),
-                Delivery(settings.chunk_frames, request.held, settings.seed, settings.fixed_frames),
+                Delivery(
+                    settings.chunk_frames,
+                    request.held,
+                    settings.seed,
+                    settings.fixed_frames,
+                    request.background,
+                ),
                 InChunks(settings.streaming_chunk_size, request.speed, listener),
             )
             self._engine.open(stream)

@@ -34,6 +34,7 @@ class Want(NamedTuple, Generic[Who]):
     width: int
     urgency: Urgency
     due: float
+    background: bool = False
 
 
 # Later stages go first, so that streams which are out of step meet again at the Talker.
@@ -70,10 +71,12 @@ def choose(wants: Sequence[Want[Who]], shapes: Shapes) -> list[Want[Who]]:
     """The most urgent want first, then those that fit the same step."""
     if not wants:
         return []
-    queue = sorted(wants, key=lambda want: (want.urgency, _PRECEDENCE[want.stage], want.due))
+    queue = sorted(wants, key=lambda want: (want.background, want.urgency, _PRECEDENCE[want.stage], want.due))
     leader = queue[0]
     width = fitting(shapes[leader.stage], leader.width)
     batch = [want for want in queue if want.stage is leader.stage and want.width <= width]
     if leader.urgency is Urgency.STARTING:  # passengers would delay the first audio
-        batch = [want for want in batch if want.urgency is Urgency.STARTING]
+        batch = [
+            want for want in batch if (want.urgency, want.background) == (leader.urgency, leader.background)
+        ]
     return batch[: shapes[leader.stage][width]]

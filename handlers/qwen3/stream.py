@@ -33,6 +33,7 @@ class Delivery:
     held: bool = False
     seed: int | None = None
     fixed_frames: int | None = None
+    background: bool = False
 
 
 class Stream:
@@ -89,7 +90,7 @@ class Stream:
         else:
             urgency = Urgency.FAR_AHEAD if self._due - now > FAR_AHEAD_SECONDS else Urgency.PLAYING
         step = generation.next_step(chunk)
-        return step and Want(self, *step, urgency, self._due)
+        return step and Want(self, *step, urgency, self._due, self._delivery.background)
 
     def order(self, stage: Stage, width: int, slot: int) -> Order:
         assert self._generation

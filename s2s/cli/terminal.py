@@ -6,6 +6,7 @@ import re
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
@@ -24,17 +25,18 @@ def show(text: str = "", end: str = "\n") -> None:
 
 def note(text: str) -> None:
     """One line about the command's progress, on standard error."""
-    print(harmless(" ".join(text.splitlines())), file=sys.stderr, flush=True)
+    with suppress(OSError):  # a full disk or a broken pipe must not end the work
+        print(harmless(" ".join(text.splitlines())), file=sys.stderr, flush=True)
 
 
 def complain(text: str) -> None:
     note(f"s2s: {text}")
 
 
-def progress() -> Callable[[str], None]:
+def progress(tell: Callable[[str], None] = note) -> Callable[[str], None]:
     """Notes each stage as it becomes ready."""
     began = time.monotonic()
-    return lambda stage: note(f"{stage} ready ({time.monotonic() - began:.1f} s)")
+    return lambda stage: tell(f"{stage} ready ({time.monotonic() - began:.1f} s)")
 
 
 class _LogLines(logging.Handler):

@@ -43,6 +43,8 @@ class Runtime:
         self.turn_taking = turn_taking or TurnTakingArguments()
         self.speculation = speculation or SpeculativeTurns()
         self.conversation = conversation or ConversationArguments()
+        self.observers: list[Listener] = []
+        """Each is told the events of every session."""
         self._telemetry = Telemetry(telemetry or TelemetryArguments())
         self._workers: tuple[Worker, ...] = ()
         self._sessions: dict[str, Session] = {}
@@ -75,7 +77,7 @@ class Runtime:
         """Load and warm every model, unless that is done."""
         if self._workers:
             return
-        self._telemetry.check()
+        self._telemetry.open()
         try:
             for name, handler in self.handlers.named().items():
                 handler.load()
@@ -105,6 +107,8 @@ class Runtime:
             elif isinstance(event, Closed):
                 with self._lock:
                     del self._sessions[session_id]
+            for observer in self.observers:
+                observer(event)
             listener(event)
 
         with self._lock:
@@ -129,6 +133,7 @@ class Runtime:
         deadline = time.monotonic() + CLOSING_TIME
         for thread in [session.thread for session in sessions] + [t for w in workers for t in w.threads]:
             thread.join(max(0.0, deadline - time.monotonic()))
+        self._telemetry.close()
         for handler in self.handlers.named().values():
             handler.close()
 

@@ -11,7 +11,7 @@ from starlette.routing import Route
 
 from s2s.realtime.client_events import read_json
 from s2s.realtime.wire import Json, ProtocolError, Shape, checked
-from s2s.server.guard import refusal
+from s2s.server.guard import holds_secret, refusal
 from s2s.server.keys import LONGEST_SECRET, Keys, Secret
 
 _LARGEST_BODY = 1 << 20
@@ -38,7 +38,7 @@ def client_secrets_route(keys: Keys, effective_session: Callable[[Json], Json]) 
         return {"value": value, "expires_at": expires_at, "session": effective}
 
     async def endpoint(request: Request) -> JSONResponse:
-        if hasattr(request.state, "session"):
+        if holds_secret(request):
             return refusal(403, "forbidden", "A client secret cannot make secrets. Use the API key.")
         try:
             minted = mint(checked(_Body, read_json(await request.body() or "{}")))

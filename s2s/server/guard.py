@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Collection
-from ipaddress import ip_address
 from urllib.parse import urlsplit
 
 from starlette.middleware.cors import CORSMiddleware
@@ -10,22 +9,20 @@ from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from s2s.server.keys import Keys
+from s2s.server.keys import Keys, is_loopback
 
 _KEY_SUBPROTOCOL = "openai-insecure-api-key."
 
 
-def is_loopback(host: str) -> bool:
-    """Judged by the name alone: anyone can make a name of theirs resolve to 127.0.0.1."""
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
-
-
 def refusal(status: int, code: str, message: str, param: str | None = None) -> JSONResponse:
-    error = {"type": "invalid_request_error", "code": code, "message": message, "param": param}
+    kind = "invalid_request_error" if status < 500 else "server_error"
+    error = {"type": kind, "code": code, "message": message, "param": param}
     return JSONResponse({"error": error}, status, {"WWW-Authenticate": "Bearer"} if status == 401 else None)
+
+
+def holds_secret(request: HTTPConnection) -> bool:
+    """Such a caller is a guest, who may use the models and nothing else."""
+    return hasattr(request.state, "session")
 
 
 class Guard:
@@ -55,9 +52,10 @@ class Guard:
         await refused(scope, receive, send)
 
     def _judge(self, request: HTTPConnection) -> JSONResponse | None:
-        keys, public = self._keys, request.scope["path"] in self._public
+        path = request.scope["path"].removeprefix(request.scope.get("root_path", ""))
+        keys, public = self._keys, path in self._public
         if not keys.required and not _is_local(request):
-            return refusal(403, "forbidden", "This server has no key, so it answers only on loopback names.")
+            return refusal(403, "forbidden", "This server has no key, so it answers only its own machine.")
 
         welcome = _is_own(request) or request.headers.get("origin") in self._origins
         presented = _presented(request) if welcome or keys.required else ""
@@ -92,11 +90,15 @@ def _presented(request: HTTPConnection) -> str:
 
 def _is_local(request: HTTPConnection) -> bool:
     try:
-        name = urlsplit(f"//{request.headers.get('host', '')}").hostname or ""
+        # A browser always names the host. A balancer's probe may not.
+        name = urlsplit(f"//{request.headers.get('host', 'localhost')}").hostname or ""
     except ValueError:
         return False
-    # The caller's address matters where another server than ours listens for this app.
-    return is_loopback(name) and (request.client is None or is_loopback(request.client.host))
+    # The caller's address matters where another server listens for this app, or a proxy stands before it.
+    callers = [request.client.host] if request.client else []
+    for header in ("x-forwarded-for", "x-real-ip"):
+        callers += [caller for line in request.headers.getlist(header) for caller in line.split(",")]
+    return is_loopback(name) and all(is_loopback(each.strip().removeprefix("::ffff:")) for each in callers)
 
 
 def _is_own(request: HTTPConnection) -> bool:

@@ -12,6 +12,9 @@ import secrets
 import zlib
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from dataclasses import dataclass
+from ipaddress import ip_address
+
+from pydantic import TypeAdapter
 
 from s2s.config import ServerArguments
 from s2s.contracts import S2SError
@@ -20,6 +23,9 @@ from s2s.realtime.wire import Json
 LONGEST_SECRET = 32_000
 """Characters. A secret travels in a header, so it has to fit in one."""
 _PREFIX = "ek_"
+_FIELDS = TypeAdapter(tuple[str, int, Json])
+_SHORTEST_KEY = 16
+_LARGEST = 2 << 20
 
 
 def read_key(arguments: ServerArguments) -> str | None:
@@ -30,6 +36,22 @@ def read_key(arguments: ServerArguments) -> str | None:
     if not re.fullmatch(r"[!-~]*", key):
         raise S2SError(f"The key in {variable} cannot be sent in a header. Use ASCII, with no spaces.")
     return key or None
+
+
+def check_address(host: str, key: str | None, variable: str) -> None:
+    if not is_loopback(host) and len(key or "") < _SHORTEST_KEY:
+        raise S2SError(
+            f"Other machines could reach {host!r}, so the server needs an API key of {_SHORTEST_KEY} "
+            f"characters or more: export {variable}=$(openssl rand -hex 16)"
+        )
+
+
+def is_loopback(host: str) -> bool:
+    """Judged by the name alone: anyone can make a name of theirs resolve to 127.0.0.1."""
+    try:
+        return ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
 
 
 @dataclass(frozen=True)
@@ -60,8 +82,11 @@ class Keys:
         body = text.rpartition(".")[0]
         if not hmac.compare_digest(text.encode(), self._signed(body).encode()):
             return None
-        packed = urlsafe_b64decode(body.removeprefix(_PREFIX) + "==")
-        _, expires_at, session = json.loads(zlib.decompress(packed))
+        try:  # without a key, anyone can sign anything
+            packed = urlsafe_b64decode(body.removeprefix(_PREFIX) + "==")
+            _, expires_at, session = _FIELDS.validate_json(zlib.decompressobj().decompress(packed, _LARGEST))
+        except (ValueError, zlib.error):
+            return None
         return Secret(expires_at, session)
 
     def _signed(self, body: str) -> str:

@@ -14,11 +14,10 @@ from websockets import http11
 from s2s.config import ServerArguments
 from s2s.contracts import S2SError
 from s2s.realtime.client_events import MAX_APPEND_BYTES
-from s2s.server.guard import is_loopback
-from s2s.server.keys import LONGEST_SECRET
+from s2s.server.deadline import DeadlineProtocol
+from s2s.server.keys import LONGEST_SECRET, check_address, is_loopback
 from s2s.server.pings import PingingProtocol
 
-_SHORTEST_KEY = 16
 _LONGEST_HEAD = 2 * LONGEST_SECRET
 
 
@@ -27,11 +26,7 @@ class Listener:
 
     def __init__(self, arguments: ServerArguments, key: str | None = None) -> None:
         self._arguments, host = arguments, arguments.host.strip("[]")
-        if not is_loopback(host) and len(key or "") < _SHORTEST_KEY:
-            raise S2SError(
-                f"Other machines could reach {host!r}, so the server needs an API key of {_SHORTEST_KEY} "
-                f"characters or more: export {arguments.api_key_env}=$(openssl rand -hex 16)"
-            )
+        check_address(host, key, arguments.api_key_env)
         _check_certificate(arguments)
         self.exposed = not (is_loopback(host) or arguments.tls_cert)
         """Whether its traffic can be read on the way."""
@@ -53,6 +48,7 @@ class Listener:
         http11.MAX_LINE_LENGTH = _LONGEST_HEAD  # websockets has no such setting for one server
         config = uvicorn.Config(
             app,
+            http=DeadlineProtocol,
             ws=PingingProtocol,
             ws_max_size=2 * MAX_APPEND_BYTES,
             ws_per_message_deflate=False,  # audio hardly shrinks, and the models need the cores
@@ -68,7 +64,7 @@ class Listener:
         self._server = uvicorn.Server(config)
 
     def serve(self) -> None:
-        """Serve until a signal or `stop`."""
+        """Serve until `stop`, which closes the open sockets with 1012: restarting, so reconnect."""
         self._server.run([self._socket])
 
     def stop(self) -> None:

@@ -19,9 +19,14 @@ from tests.realtime.strict import Order
 @contextmanager
 def serving(handlers, key=None, wrap=lambda app: app, **server):
     """Gives the server's host and port."""
-    listener = Listener(arguments := ServerArguments(**{"port": 0} | server), key)
+    listener = Listener(
+        arguments := ServerArguments(
+            **{"port": 0, "max_calls": 10_000, "max_speech_requests": 10_000} | server
+        ),
+        key,
+    )
     with Runtime(handlers) as runtime:
-        listener.open(wrap(create_app(runtime, key, arguments.origins)))
+        listener.open(wrap(create_app(runtime, key, arguments)))
         thread = threading.Thread(target=listener.serve, daemon=True)
         thread.start()
         try:

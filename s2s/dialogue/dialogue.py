@@ -175,13 +175,10 @@ class Dialogue:
             self._unread.append(Unread(turn, item, answer=False))
 
     def _create_reply(self, request: CreateReply, now: float) -> None:
+        self._speaking.request(request, self._options, now)
         turn = self._detected_turn
-        if self._speaking.request(request, self._options, turn is not None, now):
-            if turn and turn.announced and turn.paused:
-                self._end_turn(turn, now)  # the client knows better than we do that it is over
-            self._speaking.open(self._options, now)
-            for unread in self._unread:
-                unread.answer = False
+        if turn and turn.announced and turn.paused and not (request.aside or self._speaking.has_result):
+            self._end_turn(turn, now)  # the client knows better than we do that it is over
 
     def _weigh_overlap(self, now: float) -> None:
         """Speech pauses the reply at once, and stops it only when it proves to be an interruption."""
@@ -197,10 +194,14 @@ class Dialogue:
                         speaking.interrupt(now)
                 case "nothing":
                     self._listening.dismiss()
+                case "din":
+                    self._listening.dismiss()
+                    if speaking.reply:
+                        speaking.reply.over_din = True
         if speaking.reply:
             turn = self._detected_turn
             unsure = turn is not None and not turn.announced and turn.surely_user
-            speaking.reply.hold(unsure and self._options.interrupt_reply, now)
+            speaking.reply.hold(unsure and self._options.interrupt_reply and not speaking.reply.over_din, now)
 
     def _advance_turn(self, now: float) -> None:
         """Guess at the reply during a pause, and end the turn once the pause is long enough."""
@@ -263,21 +264,18 @@ class Dialogue:
             self._speaking.note_change()
             if not transcript.text:
                 continue
-            self._speaking.owed |= unread.answer and unread.item in self._history
+            if unread.answer and unread.item in self._history:
+                self._speaking.owe()
             if transcript.language in self._rules.conversation.voices:
                 self._speaking.language = transcript.language
             if turn.seconds >= TELLS_LANGUAGE:
                 self._listening.usual_language = transcript.language
 
     def _advance_replies(self, now: float) -> None:
-        options, turn = self._options, self._detected_turn
-        settled = not (turn and turn.surely_user) and self._listening.settled(now)
+        options = self._options
+        may_call = options.turn_detection == "manual" or self._listening.settled(now)
         self._speaking.advance(
-            options,
-            now,
-            user_speaks=turn is not None,
-            unread=bool(self._unread),
-            may_call=options.turn_detection == "manual" or settled,
+            options, now, turn=self._detected_turn, unread=bool(self._unread), may_call=may_call
         )
         if not (self._unread or options.listen_only):
             turn = self._listening.turn

@@ -4,13 +4,13 @@ The words and the sound each give a doubt that the user has finished, and the do
 none waits `finished_silence`, one waits `unsure_silence`, and two wait `unfinished_silence`.
 """
 
-from itertools import takewhile
+from itertools import pairwise, takewhile
 
 import numpy as np
 import regex
 
 from s2s.contracts import Transcript
-from s2s.dialogue.language import QUESTION_MARK, is_nod, listed, split_words
+from s2s.dialogue.language import QUESTION_MARK, listed, split_words
 from s2s.dialogue.settings import TurnTakingArguments
 
 FINISHED, UNMARKED, UNSURE, DICTATING, UNFINISHED = 0.0, 0.5, 1.0, 1.5, 2.0
@@ -64,13 +64,15 @@ def doubt_from_words(transcript: Transcript, asked: str = "") -> float:
 
 
 def _is_dictating(text: str, words: list[str], language: str, asked: str) -> bool:
-    """Whether the user has begun to give a number or an address, or has been asked for one."""
-    if _WHOLE_EMAIL.search(text) or QUESTION_MARK.match(text[-1]) or is_nod(Transcript(text, language), True):
+    """Whether the user has begun to give a number or an address."""
+    if _WHOLE_EMAIL.search(text) or QUESTION_MARK.match(text[-1]):
         return False
-    subjects, questions = listed(language, "dictated"), " ".join(_QUESTION.findall(asked))
-    if _HALF_AN_EMAIL.search(text) or not subjects.isdisjoint(split_words(questions)):
+    subjects, run = listed(language, "dictated"), _spelled_out(words, language)
+    if _HALF_AN_EMAIL.search(text) or (run >= DICTATED and not subjects.isdisjoint(words)):
         return True
-    return not subjects.isdisjoint(words) and bool(_PARTICULARS.search(text) or _spelled_out(words, language))
+    announced = any(word in subjects and after in listed(language, "is") for word, after in pairwise(words))
+    requested = not subjects.isdisjoint(split_words(" ".join(_QUESTION.findall(asked))))
+    return (announced or requested) and bool(run or _PARTICULARS.search(text))
 
 
 def _spelled_out(words: list[str], language: str) -> int:

@@ -40,13 +40,6 @@ class History:
         answered = {item.call for item in recent if item.role == "tool"}
         return any(item.call and item.call not in answered for item in recent)
 
-    @property
-    def ends_in_noise(self) -> bool:
-        """Whether the user has taken turns since the last reply, and none of them held a word."""
-        fresh = takewhile(lambda item: item.role != "assistant" or not item.kept, reversed(self._items))
-        turns = [item.text or item.call or item.timed_out for item in fresh if item.role in ("user", "tool")]
-        return bool(turns) and not any(turns)
-
     def __contains__(self, item: Item) -> bool:
         return item in self._items
 
@@ -88,25 +81,51 @@ class History:
     def prompt(self, options: Options, turn: str = "") -> Prompt:
         return compose(options, self._remembered(), turn)
 
-    def trim(self, options: Options, limit: float, turn: str = "") -> None:
-        """If the exchanges fill over `limit` of the room that is left for them, forget old ones."""
+    def fitting_prompt(self, options: Options, turn: str) -> Prompt:
+        """It leaves out what has no room under these options, and forgets nothing."""
         items = self._remembered()
-        fullness = self._fullness(compose(options, items, turn))
-        if fullness <= limit:
-            return
-        fixed = self._fullness(compose(options, ())) if options.instructions or options.tools else 0
-        if fullness <= fixed + limit * (1 - fixed):
-            return
-        questions = [index for index, item in enumerate(items) if item.role == "user"]
-        old = _expendable_first(items if turn else items[: max(questions, default=0)])
-        exchanges = [index for index, item in enumerate(old) if item.role in ("user", "system")]
+        return compose(options, _without(items, self._excess(options, items, turn, 1.0)), turn)
 
-        def roomy(start: int) -> bool:
-            rest = compose(options, _without(items, old[:start]), turn)
-            return self._fullness(rest) <= fixed + ROOMY * (1 - fixed)
-
-        for item in old[: [*exchanges, len(old)][bisect_left(exchanges, True, key=roomy)]]:
+    def trim(self, options: Options) -> None:
+        for item in self._excess(options, self._remembered(), "", CROWDED):
             item.forgotten, item.marks = True, item.marks[-1:]
+
+    def forget_closing_noise(self) -> bool:
+        """Whether all that has come since the last reply is turns without a word. They count only once."""
+        said = (item for item in reversed(self._remembered()) if item.role != "assistant" or item.kept)
+        fresh = list(takewhile(lambda item: item.role != "assistant", said))
+        if any(item.text or item.call or item.timed_out for item in fresh):
+            return False
+        for item in fresh:
+            item.forgotten = True
+        return bool(fresh)
+
+    def _excess(self, options: Options, items: list[Item], turn: str, limit: float) -> list[Item]:
+        """What must go if the items fill over `limit` of the room that instructions and tools leave."""
+
+        def fullness(gone: list[Item]) -> float:
+            return self._fullness(compose(options, _without(items, gone), turn))
+
+        if (full := fullness([])) <= limit:
+            return []
+        fixed = self._fullness(compose(options, ())) if options.instructions or options.tools else 0
+        if full <= fixed + limit * (1 - fixed):
+            return []
+
+        def fewest(gone: list[Item], spare: list[Item], cuts: list[int]) -> list[Item]:
+            enough = bisect_left(
+                cuts, True, key=lambda cut: fullness(gone + spare[:cut]) <= fixed + ROOMY * (1 - fixed)
+            )
+            return gone + spare[: [*cuts, len(spare)][enough]]
+
+        questions = [index for index, item in enumerate(items) if item.role == "user"]
+        newest_question = len(items) if turn else max(questions, default=-1)
+        old = _expendable_first(items[: max(newest_question, 0)])
+        gone = fewest([], old, [index for index, item in enumerate(old) if item.role in ("user", "system")])
+        if fullness(gone) <= 1:
+            return gone
+        since = items[newest_question + 1 : -1]  # such as many rounds of tools
+        return fewest(gone, since, [index for index, item in enumerate(since) if item.role != "tool"])
 
     def _remembered(self) -> list[Item]:
         return [item for item in self._items if not item.forgotten]

@@ -12,6 +12,8 @@ from s2s.dialogue.turn import Turn
 from s2s.dialogue.work import Frame, Outbox, Result
 
 LEAST_COMMIT = 0.1
+ECHO_DOUBT = 2.5
+"""Seconds for which a sound that may be our own echo holds a tool call back."""
 AUDIO_GAP = 1.5
 """Seconds without any audio after which the gap is taken to be silence."""
 
@@ -47,6 +49,8 @@ class Listening:
 
     def settled(self, now: float) -> bool:
         """Whether the user has been quiet for long enough that their words can be acted on."""
+        if self.turn and (self.turn.surely_user or self.turn.seconds < ECHO_DOUBT):
+            return False
         quiet = max(now - self._voiced_at, self.position - self._voiced_position)
         return quiet >= self._rules.turn_taking.tool_silence
 
@@ -73,6 +77,7 @@ class Listening:
                 turn.glance(now)
         elif speech or manual:
             self.turn = self._begin(options)
+            self.turn.began_in_echo = frame.echo
             if not (manual or wary):
                 self.announce()
         if self.turn and (voice := activity.unechoed / LISTENING_RATE) >= taking.min_speech:

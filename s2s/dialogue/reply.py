@@ -69,6 +69,8 @@ class Reply:
         self.calls: list[ToolCall] = []
         """Those that have not been released."""
         self.ended = False
+        self.over_din = False
+        """It plays on through sounds until their words are known."""
         self._out, self._history, self._timeout = out, history, timeout
         self._script = Script(now)
         self._after: Item | None = None
@@ -84,6 +86,10 @@ class Reply:
         return self._made or (not self.playout.empty if self.options.speak else bool(self._script.text))
 
     @property
+    def unasked(self) -> bool:
+        return self.prompt is None and not self.ended
+
+    @property
     def audible(self) -> bool:
         return self.playout.sent > 0
 
@@ -91,6 +97,10 @@ class Reply:
     def usage(self) -> Usage:
         """A server counts only at the end, so a reply that is abandoned is counted by its pieces."""
         return self._usage if self._usage.output else replace(self._usage, output=self._pieces)
+
+    def nearly_over(self, now: float) -> bool:
+        """Whether it will have been played by the time that another reply has its first sound."""
+        return self.ended and not self.playout.paused and self.playout.unplayed(now) < LOW_BUFFER
 
     def ask(self, prompt: Prompt, speech: SpeechRequest, now: float) -> None:
         self.prompt, self.stopwatch.llm.asked, self._progress_at = prompt, now, now

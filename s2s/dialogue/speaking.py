@@ -6,13 +6,14 @@ from dataclasses import replace
 from s2s.contracts import SpeechRequest, Transcript
 from s2s.dialogue.commands import CreateReply
 from s2s.dialogue.events import Refused, ReplyStatus
-from s2s.dialogue.history import CROWDED, History, Refuse
+from s2s.dialogue.history import History, Refuse
 from s2s.dialogue.item import Item
 from s2s.dialogue.playout import Playout
 from s2s.dialogue.prompt import compose
 from s2s.dialogue.reply import Reply
 from s2s.dialogue.settings import Options, Rules
 from s2s.dialogue.timing import Prompting
+from s2s.dialogue.turn import Turn
 from s2s.dialogue.work import Cancel, Outbox, Prepare, Result
 
 MAX_ASIDES = 8
@@ -40,7 +41,6 @@ class Speaking:
         self._next: tuple[CreateReply, list[Item] | None] | None = None
         """A request that waits for both sides to be quiet, with its context."""
         self._result_at: float | None = None
-        """When a tool's result came that no reply has seen."""
         self._caution = 0
         self._prepared: str | None = None
         """The user's words that the LLM has read ahead; `None` if the history has changed since."""
@@ -49,6 +49,11 @@ class Speaking:
     @property
     def idle(self) -> bool:
         return not (self.reply or self.owed or self._next or self._asides)
+
+    @property
+    def has_result(self) -> bool:
+        """A tool's result has come that no reply has seen."""
+        return self._result_at is not None
 
     def receive(self, result: Result, now: float) -> None:
         for reply in (self.guess, self.reply, *self._asides):
@@ -77,58 +82,49 @@ class Speaking:
     def note_result(self, now: float) -> None:
         self._result_at = now
 
-    def request(self, request: CreateReply, options: Options, user_speaks: bool, now: float) -> bool:
-        """Returns whether its reply is to be opened at once. An aside opens by itself."""
-        reply, busy = self.reply, self.reply is not None and not self.reply.ended
+    def owe(self) -> None:
+        """A turn is to be answered, unless the open reply has waited for it."""
+        reply = self.reply
+        self.owed |= not (reply and reply.unasked and reply.context is None)
+
+    def request(self, request: CreateReply, options: Options, now: float) -> None:
+        """An aside opens at once, and any other reply as soon as it would talk over nobody."""
+        reply = self.reply
         context = None if request.context is None else self._history.select(request.context)
         if request.aside:
             if len(self._asides) >= MAX_ASIDES:
                 raise Refuse("too_many_replies")
             self._asides.append(self._new_reply(request.options or options, None, now))
             self._asides[-1].open(request, context, Prompting(ended=now))
-            return False
-        unseen_result = self._result_at is not None and (reply is None or reply.prompt is not None)
-        if self._next or (busy and not unseen_result):
+        elif self._next or (reply and not reply.ended and (reply.unasked or not self.has_result)):
             raise Refuse("reply_active")
-        self._next = request, context
-        return not (unseen_result and (reply or user_speaks))
-
-    def open(self, options: Options, now: float) -> None:
-        """Open the reply that was asked for or, failing that, the one that is owed."""
-        request, context = self._next or (None, None)
-        if self.reply:
-            self.reply.hold(False, now)
-        reply = self.guess or self._new_reply((request and request.options) or options, self._history, now)
-        reply.open(request, context, self.prompting or Prompting(ended=now))
-        self.reply = self.latest = reply
-        self.guess, self.prompting, self.owed, self._next = None, None, False, None
-        if reply.prompt:
-            self._result_at = None
+        else:
+            self._next = request, context
 
     def cancel(self, reply_id: str | None, now: float) -> None:
-        for aside in self._asides:
-            if aside.id == reply_id:
-                return aside.end("cancelled")
+        if aside := next((aside for aside in self._asides if aside.id == reply_id), None):
+            aside.end("cancelled")
+            return
         reply = self.reply
-        if reply_id and reply and reply_id != reply.id:
-            raise Refuse("unknown_reply")
+        if reply_id and not (reply and reply.id == reply_id):
+            raise Refuse("unknown_reply" if reply else "no_reply")
         active = reply and not reply.ended
         if self._next:
             self._out.put(Refused(self._next[0], "reply_active"))
         self.owed, self._next = False, None
         self.stop("cancelled", now)
-        if not active:
+        if not active:  # what was still playing has been stopped all the same
             raise Refuse("no_reply")
-        return None
 
     def interrupt(self, now: float) -> None:
         if not (reply := self.reply):
             return
-        self.owed |= not reply.audible and reply.options.create_reply  # in case it proves to be a noise
         self.stop("interrupted", now)
-        answers_speech = reply.prompting and reply.prompting.stt.asked is not None
-        if answers_speech and reply.playout.heard(now) < JUST_BEGUN and reply.item.kept != reply.item.text:
-            reply.item.forgotten = True  # so the prompt joins the two parts of the user's turn
+        item, answers_speech = reply.item, reply.prompting and reply.prompting.stt.asked is not None
+        if answers_speech and reply.playout.heard(now) < JUST_BEGUN and item.kept != item.text.strip():
+            item.forgotten = True  # so the prompt joins the two parts of the user's turn
+        if item.forgotten or not reply.audible:
+            self.owed |= reply.options.create_reply  # in case the interruption proves to be a noise
 
     def stop(self, status: ReplyStatus, now: float) -> None:
         if self.reply:
@@ -143,17 +139,22 @@ class Speaking:
             self._retire(self.reply)
 
     def advance(
-        self, options: Options, now: float, *, user_speaks: bool, unread: bool, may_call: bool
+        self, options: Options, now: float, *, turn: Turn | None, unread: bool, may_call: bool
     ) -> None:
+        """`turn` is the user's, if one is under way."""
         if self.reply and self.reply.ended and self.reply.playout.over(now):
             self._retire(self.reply)
-        if (self.owed or self._next) and not (self.reply or unread or user_speaks):
-            self.open(options, now)
+        if self._next:
+            user_speaks = turn and turn.announced and (options.interrupt_reply or self.has_result)
+            if not user_speaks and (self.reply is None or self.reply.nearly_over(now)):
+                self._open(options, now)
+        elif self.owed and not (self.reply or unread or turn):
+            self._open(options, now)
         if self.guess:
             self.guess.advance(now)
         for reply in (self.reply, *self._asides):
             if reply:
-                if not (reply.prompt or reply.ended or unread or self._expects_result(now)):
+                if reply.unasked and not (unread or self._expects_result(now)):
                     self._start(reply, options, now)
                 reply.advance(now, may_call or reply is not self.reply)
         self._asides = [aside for aside in self._asides if not aside.ended]
@@ -164,7 +165,7 @@ class Speaking:
             return
         options = self._instructed(options)
         if self._prepared is None:
-            self._history.trim(options, CROWDED)
+            self._history.trim(options)
         self._out.put(Cancel(self._preparing))
         self._prepared, self._preparing = words, self._out.new_job()
         self._out.put(Prepare(self._preparing, self._history.prompt(options, words)))
@@ -184,12 +185,23 @@ class Speaking:
         playout = Playout(self._rules.sample_rate, lead, self._caution, options.client_pauses)
         return Reply(self._out, history, self._instructed(options), playout, conversation.reply_timeout, now)
 
+    def _open(self, options: Options, now: float) -> None:
+        """Open the reply that was asked for or, failing that, the one that is owed."""
+        request, context = self._next or (None, None)
+        reply = self.guess or self._new_reply((request and request.options) or options, self._history, now)
+        reply.open(request, context, self.prompting or Prompting(ended=now))
+        self.reply = self.latest = reply
+        self.guess, self.prompting, self._next = None, None, None
+        self.owed &= context is not None
+        if not reply.unasked:
+            self._result_at = None
+
     def _start(self, reply: Reply, options: Options, now: float) -> None:
-        if reply is self.reply:
+        if reply is self.reply and reply.context is None:
             self._result_at = None
         asked = reply.request.options if reply.request else None
         own_task = reply.context is not None or (asked and asked.instructions != options.instructions)
-        if not own_task and self._history.ends_in_noise:
+        if not own_task and self._history.forget_closing_noise():
             reply.decline()  # a client committed noise and asked for an answer to it
         else:
             self._ask(reply, now)
@@ -198,10 +210,9 @@ class Speaking:
         options, voices, turn = reply.options, self._rules.conversation.voices, words.text if words else ""
         self._out.put(Cancel(self._preparing))
         if reply.context is None:
-            self._history.trim(options, 1.0, turn)
-        prompt = (
-            self._history.prompt(options, turn) if reply.context is None else compose(options, reply.context)
-        )
+            prompt = self._history.fitting_prompt(options, turn)
+        else:
+            prompt = compose(options, reply.context)
         language = words.language if words and words.language in voices else self.language
         if options.voice or not language:
             speech = SpeechRequest(options.voice, speed=options.speed)

@@ -40,6 +40,7 @@ class Reading:
     frames: int
     span: Span
     transcript: Transcript | None = None
+    error: str | None = None
 
 
 @dataclass
@@ -58,6 +59,7 @@ class Turn:
     """The client has been told of it. Until then, speech over a reply may come to nothing."""
     longest_voice: float = 0.0
     """Seconds in its longest run of speech that cannot have been our own echo."""
+    began_in_echo: bool = False
     draft: Transcript = NO_WORDS
     """The newest words known, while the user goes on."""
     caption: str = ""
@@ -74,6 +76,11 @@ class Turn:
     @property
     def surely_user(self) -> bool:
         return self.longest_voice > 0
+
+    @property
+    def wordless(self) -> bool:
+        """It has been read, and held no words so far."""
+        return self.draft is not NO_WORDS and not self.draft.text
 
     @property
     def paused(self) -> bool:
@@ -140,8 +147,9 @@ class Turn:
         if isinstance(outcome, Began):
             reading.span.began = now
             return
-        if isinstance(outcome, Exception) and reading is not self._glance:
-            self.prompting.error = describe(outcome)
+        reading.error = describe(outcome) if isinstance(outcome, Exception) else None
+        counted = (reading for reading in (*self._sealed, self._final) if reading)
+        self.prompting.error = next((reading.error for reading in counted if reading.error), None)
         reading.transcript = outcome if isinstance(outcome, Transcript) else NO_WORDS
         reading.span.answered = now
         self.draft = Transcript(self._join(self._final or self._glance), reading.transcript.language)

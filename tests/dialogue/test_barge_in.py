@@ -137,3 +137,37 @@ def test_a_reply_is_not_left_paused_when_the_audio_stops_coming():
 def test_audio_goes_further_ahead_on_a_jittery_network():
     call = Simulation(STORY).send(Pace(0.3), *ASK).until(ReplyAudio).pause(1)
     assert call.sent - (call.now - call.times(ReplyAudio)[0]) == pytest.approx(0.45, abs=0.04)
+
+
+@pytest.mark.parametrize("sound", ["", "Mm-hmm."])
+def test_a_cough_or_a_nod_over_the_echo_does_not_make_it_the_user_s_words(sound):
+    call, _ = counting(STORY)
+    call.pause(1.5).feed(speech("one two three", 1), echo=True).say(sound, 0.3).pause(12)
+    assert call.statuses == ["completed"]
+
+
+@pytest.mark.parametrize(("stt_delay", "seconds"), [(0.1, 2.2), (3.5, 0.25)])
+def test_a_noise_as_the_answer_begins_does_not_lose_it(stt_delay, seconds):
+    call = Simulation(STORY).say("What time is it?").until(ReplyAudio).pause(0.2)
+    call.stt_delay = stt_delay
+    assert call.say("", seconds).pause(20).all(ReplyEnded)[-1].text == STORY
+
+
+def test_a_reply_plays_on_through_a_din_and_words_still_stop_it():
+    call, _ = counting(STORY * 3)
+    for _ in range(20):
+        call.say("", 0.25).pause(0.25)
+    assert len(call.all(ReplyPaused)) == 1 and call.sent > 7
+    assert call.say("Stop.", 0.4).pause(1).statuses[0] == "interrupted"
+
+
+def test_a_short_reply_that_was_heard_whole_is_remembered():
+    call = Simulation(["Large one?\n"]).say("A pizza.").until(ReplyAudio).pause(0.4).say("Yes.").pause(3)
+    assert call.prompt == ["A pizza.", "Large one?", "Yes."]
+
+
+def test_a_reply_that_is_asked_for_does_not_talk_over_the_user():
+    call = Simulation().say("Hello there,").send(CreateReply()).say("it is me.", 3)
+    assert not call.all(ReplyAudio)
+    assert call.pause(5).statuses == ["completed"]
+    assert call.prompt == ["Hello there, it is me."]

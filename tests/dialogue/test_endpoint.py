@@ -38,6 +38,9 @@ from s2s.dialogue.endpoint import (
         ("Write to jo@example.", "en", DICTATING),
         ("My email is jo@example.com.", "en", FINISHED),
         ("What is the number for Mill Lane?", "en", FINISHED),
+        ("Send an email to John.", "en", FINISHED),
+        ("Write some code in Python.", "en", FINISHED),
+        ("Pick a number between 1 and 10.", "en", FINISHED),
         ("Read my email.", "en", FINISHED),
         ("Meine Nummer ist 030.", "de", DICTATING),
         ("Ich möchte einen.", "de", UNFINISHED),
@@ -58,6 +61,7 @@ def test_words_tell_whether_a_turn_is_over(text, language, doubt):
         ("Thanks. What is your address?", "Mill Lane.", DICTATING),
         ("I have your address. Anything else?", "Mill Lane.", FINISHED),
         ("Is that the right number?", "Yes.", FINISHED),
+        ("Shall I send the email?", "No.", FINISHED),
     ],
 )
 def test_an_answer_to_a_question_about_an_address_may_come_in_parts(asked, text, doubt):

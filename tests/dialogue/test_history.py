@@ -4,7 +4,7 @@ import pytest
 
 from s2s.contracts import Message
 from s2s.dialogue.commands import AddMessage, CreateReply
-from s2s.dialogue.history import CROWDED, MAX_ITEMS, History, Refuse
+from s2s.dialogue.history import MAX_ITEMS, History, Refuse
 from s2s.dialogue.item import Item
 from s2s.dialogue.settings import Options
 from s2s.dialogue.work import Prepare
@@ -54,5 +54,22 @@ def test_long_instructions_leave_the_conversation_its_room(remote, length):
     history = History(OpenAILLMHandler().fullness if remote else FakeLLM(room=1000).fullness)
     for number, text in enumerate(["I like tea.", "Noted.", "What do I like?"]):
         history.add(Item(str(number), "assistant" if number % 2 else "user", text))
-    history.trim(Options("x" * length), CROWDED)
+    history.trim(Options("x" * length))
     assert history.prompt(Options()).messages[0].content == "I like tea."
+
+
+def test_a_reply_with_long_instructions_of_its_own_makes_the_session_forget_nothing():
+    call = Simulation(room=1000)
+    for turn in range(6):
+        call.send(AddMessage(Message("user", f"Question {turn}. " * 5)), CreateReply()).wait(2)
+    call.send(CreateReply(Options("x" * 700), aside=True)).wait(2)
+    assert call.llm.fullness(call.llm.prompts[-1]) <= 1
+    assert call.send(CreateReply()).prompt[0].startswith("Question 0.")
+
+
+def test_notes_without_a_question_do_not_overfill_the_prompt():
+    call = Simulation(room=300)
+    for note in range(30):
+        call.send(AddMessage(Message("system", f"Note {note}.")), CreateReply()).wait(2)
+        assert call.llm.requests[-1][-1].content.endswith(f"Note {note}.")
+    assert max(map(call.llm.fullness, call.llm.prompts)) <= 1

@@ -58,7 +58,7 @@ def act(call, dice):
 
 def check(log):
     paused = False
-    reply, sound, live, speaking, causes = None, None, set(), None, 0
+    reply, live, speaking, causes = None, set(), None, 0
     for _, effect in log:
         match effect:
             case work.Answer(job, prompt):
@@ -78,10 +78,9 @@ def check(log):
             case events.ReplyStarted(reply_id, request=request):
                 assert reply is None, "two replies are open"
                 assert request or (causes and speaking is None), "a reply that nobody asked for"
-                reply, sound, causes = reply_id, False, 0
+                reply, causes = reply_id, causes if request and request.context else 0
             case events.ReplyAudio(reply_id, samples):
                 assert reply_id == reply and live == {round(samples.max())}, "a stale sound"
-                sound = True
             case events.ReplyText(reply_id) | events.ToolCalled(reply_id):
                 assert reply_id == reply
             case events.ReplyPaused():
@@ -91,7 +90,7 @@ def check(log):
                 paused = False
             case events.ReplyEnded(reply_id, status):
                 assert reply_id == reply
-                reply, causes = None, causes + (status == "interrupted" and not sound)
+                reply, causes = None, causes + (status == "interrupted")
     assert (reply, speaking, live, paused) == (None, None, set(), False)
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 from s2s.contracts import Message, Usage
-from s2s.dialogue.commands import FIRST, AddMessage, CancelReply, CreateReply, Delete, Retrieve
+from s2s.dialogue.commands import FIRST, AddMessage, CancelReply, CommitAudio, CreateReply, Delete, Retrieve
 from s2s.dialogue.events import (
     Caption,
     MessageAdded,
@@ -123,3 +123,16 @@ def test_the_voice_follows_the_language_within_the_set(chosen, voices):
     for call.stt.language in ("fi", "de", "fi", "en"):
         call.say("Hello.").pause(3)
     assert [answer.speech.voice for answer in call.all(Answer)] == voices
+
+
+def test_committed_silence_is_declined_once():
+    call = Simulation().pause(1).send(CommitAudio(), CreateReply()).wait(1).send(CreateReply()).wait(3)
+    assert [reply.text for reply in call.all(ReplyEnded)] == ["", "Here is my answer."]
+
+
+def test_a_reading_that_failed_and_was_made_again_is_no_error():
+    call = Simulation(remote=True)
+    working, call.stt.transcribe = call.stt.transcribe, None
+    call.say("Hello,").pause(0.3)
+    call.stt.transcribe = working
+    assert call.say("there.").pause(1).all(Transcribed)[0].error is None

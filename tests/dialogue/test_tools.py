@@ -12,8 +12,10 @@ from s2s.dialogue.events import (
     TurnCommitted,
 )
 from s2s.dialogue.prompt import NO_RESULT_YET
+from s2s.dialogue.reply import LOW_BUFFER
 from s2s.dialogue.settings import Options
 from tests.dialogue.simulation import ASK, COUNT, FRAME, Simulation, assert_paired
+from tests.fakes import speech
 
 WEATHER, TIME = ToolCall("weather", "{}"), ToolCall("time", "{}")
 
@@ -64,7 +66,7 @@ def test_a_call_and_the_end_of_its_reply_do_not_wait_behind_the_audio():
 def test_the_answer_to_a_result_follows_what_is_still_being_said():
     call = calling(COUNT, WEATHER)
     call.send(result(call.all(ToolCalled)[0], "Sunny."), CreateReply()).pause(8)
-    assert call.times(ReplyStarted)[1] - call.times(ReplyAudio)[0] == pytest.approx(4.5, abs=0.1)
+    assert call.times(ReplyStarted)[1] - call.times(ReplyAudio)[0] == pytest.approx(4.5 - LOW_BUFFER, abs=0.1)
     assert call.prompt == ["Count.", COUNT, "Sunny."]
     assert not call.all(Refused)
 
@@ -130,3 +132,34 @@ def test_the_calls_of_a_reply_that_failed_are_not_made():
 def test_manual_turns_wait_for_no_silence():
     call = Simulation([WEATHER], options=Options(turn_detection="manual")).say("Weather?")
     assert call.send(*ASK).wait(0.2).all(ToolCalled)
+
+
+@pytest.mark.parametrize("words", ["No, a salad.", "No, wait, a salad."])
+def test_a_change_of_mind_is_heard_under_the_echo(words):
+    call = ordering(["Of course, one moment please. "])
+    call.token_delay = 0.3
+    call.say("A pizza.").pause(0.55).feed(speech(words, 1.2), echo=True).pause(5)
+    assert [called.call.arguments.endswith(words) for called in call.all(ToolCalled)] == [True]
+
+
+def test_a_refused_cancel_leaves_the_request_that_waits():
+    call = calling(WEATHER).pause(1).say("And also")
+    call.send(
+        result(call.all(ToolCalled)[0], "Sunny."), CreateReply(tag="waits"), CancelReply("other")
+    ).pause(5)
+    assert call.all(ReplyStarted)[1].request.tag == "waits"
+
+
+def test_a_typed_question_waits_for_the_words_before_a_call():
+    call = calling(COUNT, WEATHER).pause(0.5).send(*ASK).pause(2)
+    assert len(call.all(ReplyStarted)) == 1
+    assert call.pause(4).statuses == ["completed", "completed"]
+
+
+def test_many_rounds_of_tools_do_not_overfill_the_prompt():
+    call = Simulation([WEATHER], room=300).send(*ASK)
+    for round in range(10):
+        call.until(ToolCalled).send(result(call.all(ToolCalled)[-1], f"{round}" * 90), CreateReply())
+        assert (call.prompt[0], call.prompt[-1]) == ("Count.", f"{round}" * 90)
+        assert_paired(call.llm.requests[-1])
+    assert max(map(call.llm.fullness, call.llm.prompts)) <= 1

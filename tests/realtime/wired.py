@@ -48,14 +48,11 @@ class Wired:
     ):
         served, chosen = Served("Be brief.", voices, RATE, calls_tools), Extensions.named(extensions)
         config = SessionConfig.initial(served)
-        self.inbound, self._outbound = (
-            Inbound(served, config, chosen),
-            Outbound("sess_1", served, config, chosen),
-        )
+        self.inbound, self._outbound = Inbound(served, config, chosen), Outbound(served, config, chosen)
         self.simulation = Simulation(answer, options=self.inbound.options)
         self.llm, self.order = self.simulation.llm, Order()
         self.events, self._reported, self._frames = [], 0, Chunker(VAD_FRAME)
-        self._deliver(self._outbound.greeting())
+        self._deliver(self._outbound.greeting("sess_1"))
 
     def send(self, kind, **fields):
         """Returns the events that follow at once."""
@@ -74,7 +71,8 @@ class Wired:
 
     def update(self, **session):
         """Returns the effective session."""
-        *_, updated = self.send("session.update", session={"type": "realtime", **session})
+        answers = self.send("session.update", session={"type": "realtime", **session})
+        (updated,) = (answer for answer in answers if answer["type"] == "session.updated")
         return updated["session"]
 
     def listen_with(self, **settings):

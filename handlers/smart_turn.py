@@ -11,7 +11,7 @@ import numpy as np
 from pydantic import Field
 
 from s2s import hub
-from s2s.contracts import LISTENING_RATE, Arguments, Audio, S2SError
+from s2s.contracts import LISTENING_RATE, Arguments, Audio, PathOrName, S2SError
 
 from .mel import HOP, log_mel
 from .onnx_session import open_session
@@ -27,7 +27,7 @@ _WINDOW = 8 * LISTENING_RATE
 
 
 class SmartTurnArguments(Arguments):
-    model: str | None = Field(
+    model: PathOrName | None = Field(
         None,
         description="An ONNX file, folder or hub name. Unset: Smart Turn v3.2.",
     )

@@ -2,7 +2,6 @@
 
 import difflib
 import re
-import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass, field, fields, replace
@@ -13,9 +12,11 @@ from typing import Annotated, Any, Generic, Literal, TypeVar, get_args
 from pydantic import AfterValidator, ConfigDict, Field, ValidationError
 from pydantic_core import ErrorDetails
 
+from s2s.config_values import apply_override, read_as, read_file
 from s2s.contracts import (
     Arguments,
     Audio,
+    File,
     LLMHandler,
     NeedsTranscripts,
     S2SError,
@@ -30,17 +31,12 @@ from s2s.dialogue.settings import ConversationArguments, SpeculativeTurns, TurnT
 from s2s.machine import best_device
 
 H = TypeVar("H")
-Values = dict[str, dict[str, Any]]
-"""Unchecked values, by section and key."""
 
 NO_BACKEND = "none"
-_PATH_KEYS = ("model", "voice", "voices")
-"""Keys whose text names either a local path or something to fetch."""
-_FILE_KEYS = ("path", "recording", "tls_cert", "tls_key")
 
 
 class TelemetryArguments(Arguments):
-    path: Path | None = Field(None, description="A file to which each turn is appended as a line of JSON.")
+    path: File | None = Field(None, description="A file to which each turn is appended as a line of JSON.")
     transcripts: bool = Field(False, description="Include what was said in the log and in that file.")
 
 
@@ -67,9 +63,6 @@ def _origin(text: str) -> str:
     return f"{scheme}://{host}".removesuffix({"http": ":80", "https": ":443"}.get(scheme, ""))
 
 
-_File = Annotated[Path, AfterValidator(Path.expanduser)]
-
-
 class ServerArguments(Arguments):
     host: str = Field("127.0.0.1", description="The address to listen on. Any but loopback needs a key.")
     port: int = Field(8765, ge=0, le=65_535, description="The port to listen on; 0 takes a free one.")
@@ -79,10 +72,8 @@ class ServerArguments(Arguments):
     origins: list[Annotated[str, AfterValidator(_origin)]] = Field(
         [], description="Other sites whose pages may call the server, such as http://localhost:5173."
     )
-    tls_cert: _File | None = Field(
-        None, description="A PEM certificate. With it, the server speaks TLS only."
-    )
-    tls_key: _File | None = Field(None, description="Its private key, unless that is in the same file.")
+    tls_cert: File | None = Field(None, description="A PEM certificate. With it, the server speaks TLS only.")
+    tls_key: File | None = Field(None, description="Its private key, unless that is in the same file.")
     max_calls: int | None = Field(
         None, ge=1, description="Calls at a time; more get a 503. Unset, it suits the machine and the LLM."
     )
@@ -140,9 +131,9 @@ def load_settings(
 
     With `speech_only`, the sections of models other than the TTS are passed over, and their code with them.
     """
-    values = _read_file(Path(path).expanduser()) if path else {}
+    values = read_file(Path(path)) if path else {}
     for override in overrides:
-        _override(values, override)
+        apply_override(values, override)
     classes: dict[str, Any] = {section.name: section.type for section in fields(Settings)}
     for section in values:
         if section not in classes:
@@ -201,64 +192,8 @@ def _handler_class(kind: str, name: str) -> type[Any] | None:
     return handler_class
 
 
-def _read_file(path: Path) -> Values:
-    try:
-        values = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-    except OSError as error:
-        raise S2SError(f"Cannot read {path}: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        raise S2SError(f"{path} is not UTF-8 text. Save it with the UTF-8 encoding.") from error
-    except tomllib.TOMLDecodeError as error:
-        advice = r"""Write key = "text" or key = 'C:\path', with straight quotes and plain spaces."""
-        raise S2SError(f"{path} is not valid TOML: {error}. {advice}") from error
-    for name, section in values.items():
-        if not isinstance(section, dict):
-            raise S2SError(f"In {path}, {name} must stand under one [section] heading, such as [llm].")
-    return {name: _beside(path.parent.absolute(), name, section) for name, section in values.items()}
-
-
-def _beside(folder: Path, key: str, value: Any) -> Any:
-    """A path in a settings file means the same from any working directory."""
-    if isinstance(value, dict):
-        beside = {inner: _beside(folder, inner, item) for inner, item in value.items()}
-        if isinstance(value.get("voices"), dict) and str(value.get("voice")) in value["voices"]:
-            beside["voice"] = value["voice"]  # a name, even if a folder has it too
-        return beside
-    if isinstance(value, list):
-        return [_beside(folder, key, item) for item in value]
-    if not (isinstance(value, str) and value):
-        return value
-    named = key in _PATH_KEYS and (value.startswith(".") or (folder / value).exists())
-    return str(folder / Path(value).expanduser()) if named or key in _FILE_KEYS else value
-
-
-class _Typed(str):
-    """Text from the command line, which may also spell a list, a table or nothing."""
-
-    def readings(self) -> Iterator[Any]:
-        if not self:
-            yield None
-        yield str(self)
-        with suppress(tomllib.TOMLDecodeError):
-            yield tomllib.loads(f"value = {self}")["value"]
-        yield [part.strip() for part in self.split(",")]
-
-
-def _override(values: Values, override: str) -> None:
-    name, equals, text = override.partition("=")
-    section, dot, key = name.strip().partition(".")
-    if not (equals and dot):
-        raise S2SError("A setting is given as section.key=value, such as llm.backend=openai.")
-    table = values.setdefault(section, {})
-    *outer, key = key.split(".")
-    for part in outer:
-        if not isinstance(table := table.setdefault(part, {}), dict):
-            raise S2SError(f"{name.strip()} cannot be set, because {part} is already given whole.")
-    table[key] = _Typed(text.strip())
-
-
 def _check(section: str, arguments_class: type[Arguments], given: Mapping[str, Any]) -> Arguments:
-    values = {key: _read_as(arguments_class, key, value) for key, value in given.items()}
+    values = {key: read_as(arguments_class, key, value) for key, value in given.items()}
     try:
         arguments = arguments_class(**values)
     except ValidationError as error:
@@ -267,20 +202,6 @@ def _check(section: str, arguments_class: type[Arguments], given: Mapping[str, A
         if isinstance(value, bool) and not isinstance(getattr(arguments, key), bool):
             raise S2SError(f"{section}.{key} is wrong: it should be a number, not true or false.")
     return arguments
-
-
-def _read_as(arguments_class: type[Arguments], key: str, value: Any) -> Any:
-    """The first reading of typed text that suits the key."""
-    if not isinstance(value, _Typed):
-        return value
-    for reading in value.readings():
-        try:
-            arguments_class(**{key: reading})
-        except ValidationError as error:
-            if any(problem["loc"][:1] == (key,) for problem in error.errors()):
-                continue
-        return reading
-    return str(value)
 
 
 def _wrong_value(section: str, arguments_class: type[Arguments], problem: ErrorDetails) -> str:

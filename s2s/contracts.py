@@ -6,14 +6,15 @@ One handler serves every session; whatever belongs to one session is a value tha
 
 import re
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
-from typing import Any, Literal, Protocol, Self, runtime_checkable
+from typing import Annotated, Any, Literal, Protocol, Self, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 
 Audio = NDArray[np.float32]
 """Mono samples between -1 and 1."""
@@ -45,6 +46,18 @@ class Arguments(BaseModel):
     """A section of the settings. Each field's description is its documentation."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
+
+
+def from_home(path: Path) -> Path:
+    with suppress(RuntimeError):  # ~draft.wav names no user
+        return path.expanduser()
+    return path
+
+
+File = Annotated[Path, AfterValidator(from_home)]
+"""In a settings file, this and any other `Path` is relative to that file."""
+PathOrName = Annotated[str, "a path, or the name of something to fetch"]
+"""It is a path if it starts with a dot, ends in .onnx, or exists beside the settings file."""
 
 
 class Handler(Protocol):
@@ -177,17 +190,17 @@ class NamedVoice(Arguments):
 
     model_config = ConfigDict(str_strip_whitespace=True, str_min_length=1)
 
-    recording: Path | None = Field(None, description="A few seconds of the voice, in any ordinary file.")
-    transcript: str | None = Field(None, description="The recording's words. Unset, the STT supplies them.")
+    recording: File | None = Field(None, description="A few seconds of the voice, in any ordinary file.")
+    transcript: str | None = Field(None, description="The recording's words, for cloning in context.")
     description: str | None = Field(None, description="How the voice sounds, in words.")
-    cloning: Literal["context", "embedding"] = Field(
-        "context", description="Carry on from the recording, or take only the speaker's embedding from it."
+    cloning: Literal["context", "embedding"] | None = Field(
+        None, description="Unset: context for a recording with a transcript, else the quicker embedding."
     )
 
-    @field_validator("recording")
-    @classmethod
-    def _from_home(cls, recording: Path | None) -> Path | None:
-        return recording and recording.expanduser()
+    @property
+    def in_context(self) -> bool:
+        """Such a voice must wait for a whole sentence, so it has to be asked for."""
+        return self.cloning == "context" if self.cloning else bool(self.recording and self.transcript)
 
     @field_validator("transcript")
     @classmethod

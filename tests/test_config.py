@@ -100,11 +100,55 @@ def test_a_bad_file_names_its_fault(tmp_path, content, message):
         load_settings(tmp_path / "s.toml")
 
 
-def test_paths_are_relative_to_the_file(tmp_path):
-    (tmp_path / "models/whisper").mkdir(parents=True)
-    lines = ['stt.model = "models/whisper"', 'llm.model = "owner/name"', 'telemetry.path = "turns.jsonl"']
+def test_a_file_that_is_not_there_yet_is_beside_the_settings_and_a_hub_name_is_kept(tmp_path):
+    lines = ['tts.voice = "voices/a.onnx"', 'llm.model = "owner/name"', 'telemetry.path = "turns.jsonl"']
     (tmp_path / "s.toml").write_text("\n".join(lines))
     settings = load_settings(tmp_path / "s.toml")
-    assert settings.stt.arguments.model == str(tmp_path / "models/whisper")
+    assert settings.tts.arguments.voice == str(tmp_path / "voices/a.onnx")
     assert settings.llm.arguments.model == "owner/name"
     assert settings.telemetry.path == tmp_path / "turns.jsonl"
+
+
+@pytest.mark.parametrize(
+    ("backend", "line"),
+    [
+        ("piper", 'server.tls_cert = "PATH"'),
+        ("piper", 'server.tls_key = "PATH"'),
+        ("piper", 'telemetry.path = "PATH"'),
+        ("piper", 'turn.model = "PATH"'),
+        ("piper", 'stt.model = "PATH"'),
+        ("piper", 'llm.model = "PATH"'),
+        ("piper", 'tts.voice = "PATH"'),
+        ("piper", 'tts.voices = ["en_GB-cori-high", "PATH"]'),
+        ("qwen3", 'tts.model = "PATH"'),
+        ("qwen3", 'tts.design_model = "PATH"'),
+        ("qwen3", 'tts.voices.model = {recording = "PATH"}'),
+        ("voxtream", 'tts.model = "PATH"'),
+        ("voxtream", 'tts.voices.anna.recording = "PATH"'),
+    ],
+)
+@pytest.mark.parametrize("name", ["mes voix/Zoë", "~draft"])
+def test_every_path_is_relative_to_the_file(tmp_path, backend, line, name):
+    (meant := tmp_path / "réglages 1" / name).mkdir(parents=True)
+
+    def loaded(path, text):
+        path.write_text(
+            f'tts.backend = "{backend}"\n{line.replace("PATH", text)}', "utf-8-sig", newline="\r\n"
+        )
+        return load_settings(path)
+
+    assert loaded(tmp_path / "réglages 1/s.toml", name) == loaded(tmp_path / "whole.toml", meant.as_posix())
+
+
+def test_a_name_stays_a_name_although_a_folder_has_it_too(tmp_path):
+    (tmp_path / "anna").mkdir()
+    lines = ['llm = {backend = "openai", model = "anna"}', 'tts = {backend = "qwen3", voice = "anna"}']
+    (tmp_path / "s.toml").write_text("\n".join(lines))
+    settings = load_settings(tmp_path / "s.toml")
+    assert (settings.llm.arguments.model, settings.tts.arguments.voice) == ("anna", "anna")
+
+
+def test_a_typed_path_is_relative_to_the_working_directory(tmp_path):
+    (tmp_path / "s.toml").write_text('[tts]\nbackend = "qwen3"\nvoices.anna.recording = "anna.wav"')
+    voices = load_settings(tmp_path / "s.toml", ["tts.voices.ben.recording=ben.wav"]).tts.arguments.voices
+    assert (voices["anna"].recording, voices["ben"].recording) == (tmp_path / "anna.wav", Path("ben.wav"))

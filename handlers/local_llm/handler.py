@@ -7,7 +7,7 @@ from typing import Literal
 from pydantic import Field
 
 from s2s import hub, machine
-from s2s.contracts import Arguments, Chat, Message, Prompt
+from s2s.contracts import Arguments, Chat, Message, PathOrName, Prompt
 
 from ..chat_format import MissingTools
 from . import onnx_model
@@ -24,7 +24,7 @@ _TEMPLATES_FOR_TOOLS = {"SmolLM2-1.7B-Instruct": Path(__file__).with_name("smoll
 
 
 class LocalLLMArguments(Arguments):
-    model: str | None = Field(
+    model: PathOrName | None = Field(
         None,
         description="A chat checkpoint's hub name or folder. Unset: SmolLM2-360M, or Qwen2.5-1.5B on a GPU.",
     )

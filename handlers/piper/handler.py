@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 
 from s2s import hub
 from s2s.audio.resample import Resampler
-from s2s.contracts import S2SError, SpeechRequest, TTSArguments
+from s2s.contracts import PathOrName, S2SError, SpeechRequest, TTSArguments
 from s2s.text.languages import language_code
 
 from ..stepped_tts import SteppedTTSHandler
@@ -23,10 +23,12 @@ _VOICE_NAME = re.compile(r"(([a-z]+)_[A-Z]+)-(\w+)-(\w+)")
 
 
 class PiperTTSArguments(TTSArguments):
-    voice: str = Field(
+    voice: PathOrName = Field(
         "en_US-ljspeech-medium", description="A voice of rhasspy/piper-voices, or the path of an .onnx voice."
     )
-    voices: tuple[str, ...] = Field((), description="More voices to load, for clients and other languages.")
+    voices: tuple[PathOrName, ...] = Field(
+        (), description="More voices to load, for clients and other languages."
+    )
 
     @model_validator(mode="after")
     def _names_differ(self) -> Self:

@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, field_validator
 
-from s2s.contracts import NamedVoicesArguments
+from s2s.contracts import NamedVoicesArguments, PathOrName
 from s2s.text.languages import NAMES, language_code
 
 from .config import CONTEXT, LONGEST_CHUNK, Qwen3Error
@@ -21,10 +21,10 @@ def language_name(language: str) -> str | None:
 
 
 class Qwen3TTSArguments(NamedVoicesArguments):
-    model: str | None = Field(
+    model: PathOrName | None = Field(
         None, description="Unset, the largest that fits: CustomVoice, or with voices of your own Base."
     )
-    design_model: str = Field(
+    design_model: PathOrName = Field(
         "Qwen/Qwen3-TTS-12Hz-1.7B-VoiceDesign",
         description="Records each described voice once, for a Base model to clone.",
     )

@@ -49,7 +49,8 @@ def recorded(voice: NamedVoice, designer: TTSHandler, recipe: object) -> NamedVo
     text = voice.transcript or _SAMPLE_TEXT
 
     def in_folder(folder: Path) -> NamedVoice:
-        return NamedVoice(recording=folder / "sample.flac", transcript=text, cloning=voice.cloning)
+        cloning = voice.cloning or "embedding"
+        return NamedVoice(recording=folder / "sample.flac", transcript=text, cloning=cloning)
 
     def design(folder: Path) -> None:
         log.info("Designing a voice, this once")
@@ -88,7 +89,7 @@ def clone(
 
         return encode_frames(folder, samples, groups)
 
-    if voice.cloning == "embedding":
+    if not voice.in_context:
         return Clone(kept("embedding", embedding), np.zeros((0, groups), np.int64))
     tokens = vocabulary.encode(_as_a_sentence(voice.transcript or _heard(samples, content, transcribe)))
     if len(tokens) > _LONGEST_TRANSCRIPT:

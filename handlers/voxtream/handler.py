@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 from s2s import hub, machine
 from s2s.audio.files import write_audio
 from s2s.audio.reference import read_reference
-from s2s.contracts import NamedVoicesArguments, S2SError, SpeechRequest
+from s2s.contracts import NamedVoicesArguments, PathOrName, S2SError, SpeechRequest
 
 from ..stepped_tts import SteppedTTSHandler, at_speed
 from .model import CODEC_FILE, CODEC_REPOSITORY, FILES, SAMPLE_RATE, check_installed, load_model
@@ -21,7 +21,9 @@ _LONGEST_REFERENCE_S = 19  # the package cuts one at 20, and silence is added
 
 
 class VoxtreamTTSArguments(NamedVoicesArguments):
-    model: str = Field("herimor/voxtream2.1", description="A VoXtream2 checkpoint, by hub name or folder.")
+    model: PathOrName = Field(
+        "herimor/voxtream2.1", description="A VoXtream2 checkpoint, by hub name or folder."
+    )
     voice: str | None = Field(None, description="One of tts.voices. Unset, the first.")
     seed: int | None = Field(
         None, ge=0, lt=1 << 63, description="Set, the same text at the same pace always sounds the same."

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from s2s import hub, machine
-from s2s.contracts import LISTENING_RATE, Audio, S2SError, Transcript
+from s2s.contracts import LISTENING_RATE, Audio, PathOrName, S2SError, Transcript
 
 from ..hearing import AUTO, HearingArguments
 from ..silero import SileroVADHandler
@@ -39,7 +39,7 @@ _LETTER = re.compile(r"[\w\ufffd]")  # or the bytes of part of one
 
 
 class WhisperSTTArguments(HearingArguments):
-    model: str | None = Field(
+    model: PathOrName | None = Field(
         None,
         description="A Whisper checkpoint or CTranslate2 model, by hub name or folder. "
         "Unset: whisper-base, or large-v3-turbo on CUDA.",

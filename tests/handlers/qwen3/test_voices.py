@@ -1,6 +1,7 @@
 """Cloned and designed voices, from the settings file to the client."""
 
 import os
+import queue
 import shutil
 from contextlib import closing
 
@@ -12,7 +13,7 @@ from s2s import cli
 from s2s.audio.files import read_audio, write_audio
 from s2s.audio.pcm import from_pcm16
 from s2s.config import load_settings
-from s2s.contracts import S2SError, SpeechRequest, Transcript
+from s2s.contracts import S2SError, SpeechChunk, SpeechRequest, Transcript
 from s2s_handlers.qwen3 import codec_encoder, speaker_encoder
 from s2s_handlers.qwen3.config import FRAME_SAMPLES, SAMPLE_RATE
 from s2s_handlers.qwen3.handler import Qwen3TTSHandler
@@ -23,6 +24,7 @@ from tests.handlers.tts_contract import TTSContract
 from tests.server.serving import calling, serving
 
 WORDS = "Hello there."
+UNHEARD = {"transcript": None, "cloning": "context"}
 
 
 @pytest.fixture
@@ -72,11 +74,18 @@ def test_each_voice_is_itself_alone_among_others_and_in_a_batch(cloning, anna, b
     assert {len(audio) for audio in alone} == {3 * FRAME_SAMPLES}  # none of the reference is heard
 
 
+def test_a_recording_alone_speaks_before_its_first_sentence_is_written(cloning, anna):
+    heard = queue.SimpleQueue()
+    utterance = cloning({"anna": {"recording": anna["recording"]}}).speak(SpeechRequest(), heard.put)
+    utterance.write("When the train comes in we will ")
+    assert isinstance(heard.get(timeout=60), SpeechChunk)
+
+
 def test_a_voice_is_prepared_once_for_its_content_and_checkpoint(cloning, base, anna, tmp_path, monkeypatch):
-    expected = said(cloning({"anna": anna | {"transcript": None}}, transcribe=hearing(WORDS)))
+    expected = said(cloning({"anna": anna | UNHEARD}, transcribe=hearing(WORDS)))
     for module, name in ((speaker_encoder, "speaker_embedding"), (codec_encoder, "encode_frames")):
         monkeypatch.setattr(module, name, lambda *_: pytest.fail("prepared again"))
-    moved = {"recording": shutil.copy(anna["recording"], tmp_path / "moved.wav")}
+    moved = {"recording": shutil.copy(anna["recording"], tmp_path / "moved.wav")} | UNHEARD
     assert same(said(cloning({"other": moved})), expected)
 
     with pytest.raises(pytest.fail.Exception):
@@ -101,7 +110,7 @@ def test_a_described_voice_is_designed_once_and_then_cloned(
     settings = {"design_model": str(shutil.copytree(voice_design, tmp_path / "design")), "fixed_frames": 22}
     expected = said(cloning(voices, **settings))
     (sample,) = voice_cache.glob("voice-design-*/sample.flac")
-    assert same(said(cloning({"copy": {"recording": sample, "transcript": WORDS}}, **settings)), expected)
+    assert same(said(cloning({"copy": {"recording": sample}}, **settings)), expected)
     shutil.rmtree(settings["design_model"])
     assert same(said(cloning(voices, **settings)), expected)
 
@@ -123,7 +132,7 @@ def test_what_is_wrong_with_a_voice_is_said_at_the_start(
     cloning, checkpoint, base, voice_design, anna, tmp_path
 ):
     write_audio(tmp_path / "silent.wav", np.zeros(72_000, np.float32), SAMPLE_RATE)
-    unheard, described = anna | {"transcript": None}, {"description": "Old."}
+    unheard, described = anna | UNHEARD, {"description": "Old."}
     for voice, settings, reason in [
         (
             {"recording": tmp_path / "silent.wav"},
@@ -187,6 +196,7 @@ def settings_file(base, anna, voice_cache, tmp_path):
         voice = "anna"
         [tts.voices.anna]
         recording = "anna.wav"
+        cloning = "context"
     """)
     return str(tmp_path / "s2s.toml")
 
@@ -207,7 +217,7 @@ def test_without_a_pipeline_the_stt_is_loaded_just_for_the_transcript(
 
 def test_whisper_supplies_the_transcript(speech, stt, cloning, voice_cache, tmp_path):
     write_audio(tmp_path / "me.m4a", speech("The garden is open until the evening.", 44_100), 44_100)
-    cloning({"me": {"recording": tmp_path / "me.m4a"}}, transcribe=stt.transcribe)
+    cloning({"me": {"recording": tmp_path / "me.m4a"} | UNHEARD}, transcribe=stt.transcribe)
     (kept,) = voice_cache.glob("*/transcript.txt")
     assert "open until the evening" in kept.read_text()
 

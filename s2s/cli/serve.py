@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import signal
 import threading
 import time
@@ -23,6 +24,8 @@ log = logging.getLogger(__name__)
 
 _POLL_SECONDS = 0.1
 _EXIT_SECONDS = 3
+_ANY_ADDRESS = re.compile(r"(?<=//)(0\.0\.0\.0|\[::\])")
+"""A server can listen there, but a browser cannot go there."""
 
 
 def run(options: Namespace, settings: Settings) -> None:
@@ -63,7 +66,8 @@ def _run(
                 runtime.load(ready)
                 app = create_app(runtime, key, server)
                 note(f"Taking up to {app.admission.calls.limit} calls at a time (server.max_calls).")
-                serve(app, f"Listening on {socket}/v1/realtime", f"Talk to it at {web}/")
+                page = _ANY_ADDRESS.sub("THIS-MACHINE", web)
+                serve(app, f"Listening on {socket}/v1/realtime", f"Talk to it at {page}/")
 
 
 def _serve_and_drain(listener: Listener, app: App, drain_seconds: float) -> None:

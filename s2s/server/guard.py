@@ -47,7 +47,7 @@ class Guard:
         if scope["type"] == "lifespan" or (refused := self._judge(request := HTTPConnection(scope))) is None:
             await self._app(scope, receive, send)
             return
-        if (origin := request.headers.get("origin")) in self._origins:
+        if (origin := request.headers.get("origin", "")) in self._origins:
             refused.headers.update({"Access-Control-Allow-Origin": origin, "Vary": "Origin"})
         await refused(scope, receive, send)
 

@@ -2,6 +2,9 @@ import os
 import signal
 
 import httpx2
+import pytest
+from websockets.exceptions import InvalidStatus
+from websockets.sync.client import connect
 
 from tests.cli.plugin import FAKE_MODELS
 
@@ -27,9 +30,11 @@ def test_the_key_comes_from_the_environment_and_is_never_printed(s2s):
     process = s2s.start("serve", "--port=0", *FAKE_MODELS, environment=WITH_KEY)
     with client_of(process) as client:
         assert (say(client, KEY).status_code, say(client, f"{KEY}!").status_code) == (200, 401)
-        assert client.get(f"/v1/realtime?key={KEY}").status_code == 401
+        with pytest.raises(InvalidStatus, match="401"):
+            connect(f"ws://127.0.0.1:{client.base_url.port}/v1/realtime?key={KEY}", proxy=None)
     process.send_signal(signal.SIGTERM)
-    assert KEY not in process.stdout.read()
+    printed = process.stdout.read()
+    assert KEY not in printed and "ASGI" not in printed
 
 
 def test_speech_only_serves_the_voice_and_touches_no_other_model(s2s):

@@ -11,6 +11,18 @@ export class KeyNeeded extends Problem {}
 const unreachable = () =>
   new Problem("The server does not answer", "Check that it is running, then try again.");
 
+/** A browser does not tell a page why its socket was refused. */
+async function whyRefused() {
+  const { status } = await fetch("ready", { signal: AbortSignal.timeout(PATIENCE_MS) })
+    .then((response) => response.json())
+    .catch(() => ({}));
+  if (status === "full") return new Problem("The server is full", "Try again in a moment.");
+  if (status === "draining") return new Problem("The server is shutting down", "Try again in a moment.");
+  if (status === "ready")
+    return new Problem("The server did not take the call", "Try again. A proxy on the way must allow WebSockets.");
+  return unreachable();
+}
+
 /** Trades the key, which may be empty or a secret already, for a secret. */
 export async function secretFor(key) {
   if (!/^[!-~]*$/.test(key)) throw new KeyNeeded("That is not a key", "A key is ASCII, with no spaces.");
@@ -44,7 +56,7 @@ export class Connection {
     socket.onmessage = ({ data }) => onEvent(JSON.parse(data));
     this.opened = new Promise((resolve, reject) => {
       const timer = setTimeout(() => socket.close(), PATIENCE_MS);
-      socket.onclose = () => reject(unreachable());
+      socket.onclose = () => whyRefused().then(reject);
       socket.onopen = () => {
         clearTimeout(timer);
         socket.onclose = onLost;

@@ -4,7 +4,7 @@ import { element } from "./dom.js";
 
 const STAGES = {
   vad: ["Pause", "From your last word until the pause was noticed."],
-  stt: ["Transcribe", "Speech to text."],
+  stt: ["Hear", "Speech to text."],
   llm: ["Think", "Until the language model’s first text. It goes on writing while the voice starts."],
   tts: ["Voice", "From that text to the first sound, with the wait for enough words."],
   wait: ["Wait", "Making sure that it was the agent’s turn. The stages above ran inside this same silence."],

@@ -1,6 +1,6 @@
 """Measures what the page adds to a turn: `python -m tests.server.page.latency`.
 
-Bursts of noise go from a PulseAudio microphone through Chromium to a PulseAudio speaker, and both are recorded
+Noise bursts go from a PulseAudio microphone through Chromium to a PulseAudio speaker, and both are recorded
 on one clock. First the browser passes them on. Then the page does, with a socket that echoes at once.
 """
 

@@ -78,7 +78,7 @@ def test_a_recording_talks_to_the_page_and_gets_sound_captions_and_a_bar(browser
 def test_an_interruption_truncates_the_reply_to_what_was_played(visitor, llm):
     visitor.start_talking()
     visitor.type("Count.")
-    visitor.until("response.output_audio.delta", 30)
+    visitor.until("response.output_audio.delta", 4)
     visitor.speak(fakes.speech("Stop, that is enough of that.", 1, RATE))
     truncated_at = visitor.until("conversation.item.truncate")["audio_end_ms"]
     expect(visitor.replies.nth(1)).to_have_text("Very well.")
@@ -89,7 +89,7 @@ def test_an_interruption_truncates_the_reply_to_what_was_played(visitor, llm):
     assert truncated_at / 1000 == pytest.approx(played, abs=0.03)
     assert truncated_at < visitor.until("s2s.playback.silenced")["audio_sent_ms"]
     struck = visitor.page.locator(".unheard").text_content()
-    shown = visitor.replies.first.text_content().removesuffix(struck)
+    shown = visitor.replies.first.text_content().removesuffix(struck).strip()
     assert struck and Message("assistant", shown) in llm.requests[-1]
     assert len(shown.split()) == pytest.approx(played / 0.2, abs=1.2)
     expect(visitor.notice).to_be_empty()
@@ -101,7 +101,7 @@ def sounding_seconds(sound, rate):
 
 
 def test_a_cough_pauses_the_reply_and_loses_none_of_it(browser):
-    handlers = fake_handlers(llm=FakeLLM("One two three four five six."), tts=FakeTTS(word_seconds=0.5))
+    handlers = fake_handlers(llm=FakeLLM("One two three four five six."), tts=FakeTTS(word_seconds=0.4))
     with serving(handlers) as address, visiting(browser, f"http://{address}/") as visitor:
         visitor.start_talking()
         visitor.type("Go.")
@@ -109,7 +109,7 @@ def test_a_cough_pauses_the_reply_and_loses_none_of_it(browser):
         visitor.speak(fakes.speech("", 0.2, RATE))
         visitor.until("s2s.playback.resumed")
         assert visitor.until("response.done")["response"]["status"] == "completed"
-        assert sounding_seconds(*visitor.heard()) == pytest.approx(3, abs=0.04)
+        assert sounding_seconds(*visitor.heard()) == pytest.approx(2.4, abs=0.04)
         expect(visitor.said).to_have_text(["Go."])
 
 

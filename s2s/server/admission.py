@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 SPEECH_BESIDE_CALLS = 8
 _MOST_CALLS = 24  # with the speech requests, these fill a local voice's places
 _CALLS_ON_A_GPU = 16
-_CALLS_PER_CORE = {"remote": 6, "local": 2}
+_CALLS_PER_CORE = {"remote": 4, "local": 2}
 _RETRY_SECONDS = 2
 
 

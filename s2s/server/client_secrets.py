@@ -5,11 +5,11 @@ from collections.abc import Callable
 from typing import Literal
 
 from pydantic import Field
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse
 from starlette.routing import Route
 
-from s2s.realtime.client_events import read_json
+from s2s.realtime.parsing import read_json
 from s2s.realtime.wire import Json, ProtocolError, Shape, checked
 from s2s.server.guard import holds_secret, refusal
 from s2s.server.keys import LONGEST_SECRET, Keys, Secret
@@ -44,6 +44,8 @@ def client_secrets_route(keys: Keys, effective_session: Callable[[Json], Json]) 
             minted = mint(checked(_Body, read_json(await request.body() or "{}")))
         except ProtocolError as error:
             return refusal(400, error.code, str(error), error.param)
+        except ClientDisconnect:
+            return refusal(400, "invalid_json", "The request was cut short.")
         return JSONResponse(minted, headers={"Cache-Control": "no-store"})
 
     return Route("/v1/realtime/client_secrets", endpoint, methods=["POST"], max_body_size=_LARGEST_BODY)

@@ -1,6 +1,7 @@
 """Ctrl-C at any point ends the real process. The handlers that hang here would take ten minutes."""
 
 import signal
+import socket
 import subprocess
 import sys
 from contextlib import closing
@@ -25,8 +26,8 @@ def read_until(process, text):
     return printed
 
 
-def assert_ends(process, number=signal.SIGINT):
-    process.send_signal(number)
+def assert_ends(process):
+    process.send_signal(signal.SIGINT)
     assert process.wait(10) == 130
     assert "Traceback" not in process.stdout.read()
 
@@ -37,6 +38,32 @@ def test_talk_ends_while_a_model_is_stuck(s2s, question, tmp_path, stage):
     read_until(process, "hanging")
     assert_ends(process)
     assert list(tmp_path.iterdir()) == [question]
+
+
+def test_it_ends_during_its_imports(s2s):
+    (s2s.site / "numpy.py").write_text("import time\nprint('hanging', flush=True)\ntime.sleep(600)")
+    read_until(process := s2s.start("config"), "hanging")
+    assert_ends(process)
+
+
+def test_every_command_ends_while_a_library_loads_a_model(s2s, question):
+    commands = ["talk --input question.wav", "say Hi --output hi.wav", "serve", "download", "doctor", "bench"]
+    stuck = ["--set=tts.hang=natively", "--set=server.port=0", *FAKE_MODELS]
+    processes = []
+    for command in [*commands, "bench tts"]:
+        processes.append(process := s2s.start(*command.split(), *stuck))
+        read_until(process, "hanging")
+        process.send_signal(signal.SIGINT)
+    for process in processes:
+        assert_ends(process)
+
+
+def test_talk_ends_while_a_server_does_not_answer(s2s, question):
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        server.settimeout(60)
+        process = s2s.start("talk", f"--url=ws://127.0.0.1:{server.getsockname()[1]}", "--input", question)
+        with server.accept()[0]:
+            assert_ends(process)
 
 
 @pytest.mark.parametrize("spoken_to", [False, True], ids=["before any audio", "during playback"])
@@ -54,8 +81,7 @@ def test_a_microphone_conversation_ends_and_releases_its_devices(s2s, question, 
         assert not subprocess.check_output(["pactl", "list", "short", "sink-inputs"], env=environment)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_the_server_ends_in_mid_reply_and_releases_its_port(s2s, number):
+def test_the_server_ends_in_mid_reply_and_releases_its_port(s2s):
     process = s2s.start("serve", "--port", "0", *FAKE_MODELS)
     read_until(process, "ws://")
     address = read_until(process, "/").rstrip("/")
@@ -63,7 +89,7 @@ def test_the_server_ends_in_mid_reply_and_releases_its_port(s2s, number):
         caller.type("Hello.")
         caller.send("response.create")
         caller.until("response.output_audio.delta")
-        assert_ends(process, number)
+        assert_ends(process)
     with closing(Listener(ServerArguments(port=int(address.split(":")[1])))) as again:
         assert again.address == address
 

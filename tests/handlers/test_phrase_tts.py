@@ -1,8 +1,10 @@
+import queue
 from contextlib import closing
 
 import numpy as np
 import pytest
 
+from s2s.contracts import SpeechChunk, SpeechRequest
 from s2s_handlers.phrase_tts import PhraseTTSHandler
 from tests.handlers.tts_contract import TEXT, Recording, assert_same
 
@@ -56,3 +58,16 @@ def test_a_failure_of_the_model_ends_only_its_own_utterance(handler):
     with pytest.raises(ValueError, match="broke"):
         failing.ended()
     assert other.ended().chunks
+
+
+def test_background_speech_waits_for_a_calls_first_sound(handler):
+    call = handler.speak(SpeechRequest(), lambda _: None)
+    other = handler.speak(SpeechRequest(background=True), (heard := queue.SimpleQueue()).put)
+    other.write("Read this aloud.")
+    other.finish()
+    with pytest.raises(queue.Empty):
+        heard.get(timeout=0.1)
+    call.write("Here is the answer. It has two sentences.")
+    call.finish()
+    assert isinstance(heard.get(timeout=30), SpeechChunk)
+    assert handler.asked[0][0].startswith("Here")

@@ -1,9 +1,14 @@
 import http.client
 import json
+import socket
+import zlib
+from base64 import urlsafe_b64encode
 from contextlib import closing
 
 import pytest
+from starlette.routing import Mount, Router
 
+from s2s.server.keys import Keys
 from tests.fakes import fake_handlers
 from tests.server.serving import serving
 
@@ -184,3 +189,32 @@ def test_only_pages_that_are_let_in_may_read_answers(keyless, keyed):
     assert readable(say(keyed, {"Origin": LISTED})) == (401, LISTED)
     assert readable(say(keyed, {"Origin": OTHER})) == (403, None)
     assert readable(say(keyed, {"Origin": OTHER} | bearer(KEY))) == (200, OTHER)
+
+
+@pytest.mark.parametrize("header", ["X-Forwarded-For", "X-Real-IP"])
+def test_without_a_key_a_proxy_does_not_make_a_stranger_local(keyless, keyed, header):
+    assert set(models(keyless, {header: "192.0.2.1"})) == {403}
+    assert set(models(keyless, {header: "127.0.0.1, 192.0.2.1"})) == {403}
+    assert models(keyless, {header: "::ffff:127.0.0.1, ::1"}) == SERVED
+    assert models(keyed, {header: "192.0.2.1"} | bearer(KEY)) == SERVED
+
+
+def test_a_probe_that_names_no_host_is_answered(keyless):
+    with socket.create_connection(keyless.split(":")) as probe:
+        probe.sendall(b"GET /ready HTTP/1.0\r\n\r\n")
+        assert probe.recv(12) == b"HTTP/1.1 200"
+
+
+@pytest.mark.parametrize(
+    "content", [b"", b"[1]", b'["", "soon", {}]', b'["", 1, []]', b" " * (20 << 20)], ids=len
+)
+def test_without_a_key_a_made_up_secret_is_passed_over(keyless, content):
+    secret = Keys(None)._signed("ek_" + urlsafe_b64encode(zlib.compress(content)).decode().rstrip("="))
+    assert Keys(None).verify(secret) is None
+    assert models(keyless, bearer(secret)) == SERVED
+
+
+def test_mounted_under_a_path_the_same_routes_are_public():
+    with serving(fake_handlers(), KEY, wrap=lambda app: Router([Mount("/voice", app)])) as address:
+        statuses = [ask(address, "GET", f"/voice{path}", {}).status for path in ("/", "/ready", "/metrics")]
+    assert statuses == [200, 200, 401]

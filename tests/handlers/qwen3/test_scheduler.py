@@ -123,3 +123,10 @@ def test_a_listener_that_fails_ends_only_its_own_stream(config, vocabulary):
     simulation.run()
     assert isinstance(broken.listener.endings[0], ZeroDivisionError)
     assert (sound.listener.frames, sound.listener.endings) == (54, [None])
+
+
+def test_background_speech_never_leads_a_call_nor_rides_with_its_start():
+    background = (Stage.TALKER, 1, Urgency.STARTING, 0.0, True)
+    assert chosen(background, (Stage.CODEC, 2, Urgency.GUESS, 1.0)) == [1]
+    assert chosen(background, (Stage.TALKER, 1, Urgency.STARTING, 1.0)) == [1]
+    assert chosen(background, (Stage.TALKER, 1, Urgency.PLAYING, 1.0)) == [1, 0]

@@ -15,6 +15,8 @@ _INSIDE_CONTROL_TOKEN = re.compile(
     r"|(?<=\[)(?=/?(?:INST|SYSTEM_PROMPT|AVAILABLE_TOOLS|TOOL_CALLS|TOOL_RESULTS)\])"
 )
 
+_LONGEST_REPLY = 200_000  # characters: hours of speech
+
 
 def request_body(prompt: Prompt) -> Json:
     turns, tools = as_text([list(map(turn, prompt.messages)), offered(prompt)], _INSIDE_CONTROL_TOKEN)
@@ -47,14 +49,17 @@ class Completion:
         self._prompt = prompt
         self._drafts: list[_Draft] = []
         self._usage = Usage()
+        self._length = 0
 
     def read(self, chunk: Json) -> Iterator[str | Usage]:
         """Only `content` is the reply: reasoning comes in other fields. A part of a call gives empty text."""
         for choice in chunk.get("choices") or []:
             delta = choice.get("delta") or {}
             if isinstance(text := delta.get("content"), str) and text:
+                self._count(len(text))
                 yield text
             for part in delta.get("tool_calls") or []:
+                self._count(len(str(part.get("function"))))
                 self._add(part)
                 yield ""
             if reason := choice.get("finish_reason"):
@@ -81,6 +86,11 @@ class Completion:
             raise ValueError("a tool call lacks its name, or its arguments are not a JSON object")
         for draft in drafts if prompt.parallel_calls else drafts[:1]:
             yield ToolCall(draft.name, draft.arguments.strip() or "{}")
+
+    def _count(self, characters: int) -> None:
+        self._length += characters
+        if self._length > _LONGEST_REPLY:
+            raise ValueError(f"it has no end after {_LONGEST_REPLY} characters")
 
     def _add(self, part: Json) -> None:
         """Ollama gives every call the index 0, or none, so a name with a new id also starts a call."""

@@ -151,7 +151,8 @@ class OpenAILLMHandler:
                 await self._server.check(response)
             except S2SError as refusal:
                 await response.aclose()
-                if "tools" in body and _NO_TOOLS.search(str(refusal)):
+                # A refusal may quote the request, and no caller's words may take the tools from the others.
+                if "tools" in body and _NO_TOOLS.search(str(refusal)) and not _NO_TOOLS.search(_words(body)):
                     reason = f"The LLM cannot call tools. {refusal}"
                     self._missing_tools = self._missing_tools or MissingTools(reason)
                 elif not isinstance(refusal, Refused) or (dialect := dialect + 1) == len(_DIALECTS):
@@ -179,3 +180,7 @@ class OpenAILLMHandler:
             raise self._server.failure("stopped in the middle of its reply")
         for last in completion.end():
             yield last
+
+
+def _words(body: Json) -> str:
+    return " ".join(json.dumps(body).split())

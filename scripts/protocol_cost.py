@@ -48,7 +48,7 @@ def cpu_time(work):
 def layer(kind):
     """Seconds for one append, a turn up to its first sound, a chunk of speech, and the rest of the turn."""
     config, message = SessionConfig.initial(SERVED, session(kind)), append(kind)
-    inbound, outbound = Inbound(SERVED, config, Extensions()), Outbound("s", SERVED, config, Extensions())
+    inbound, outbound = Inbound(SERVED, config, Extensions()), Outbound(SERVED, config, Extensions())
     word, sound = events.ReplyText("r", " word"), events.ReplyAudio("r", CHUNK)
     opening = [
         *(events.SpeechStarted("u", 0), events.SpeechStopped("u", 2), events.TurnCommitted("u", None)),

@@ -11,6 +11,7 @@ from s2s.contracts import Audio
 _NOTHING: Audio = np.zeros(0, np.float32)
 _LONGEST_HEADER = 1 << 16
 _UNKNOWN_SIZE = 1 << 32
+_LOWEST_RATE, _HIGHEST_RATE = 8_000, 192_000
 
 
 class WavStream:
@@ -24,6 +25,8 @@ class WavStream:
 
     def push(self, data: bytes) -> Audio:
         self._data += data
+        if self._resampler and len(self._data) > self._left + _LONGEST_HEADER:
+            raise ValueError("it goes on long after the end of its WAV")
         if not (resampler := self._resampler or self._read_header()):
             return _NOTHING
         whole = min(len(self._data), self._left) // self._frame_size * self._frame_size
@@ -48,8 +51,10 @@ class WavStream:
             if name == b"fmt " and at + 24 <= len(data):
                 kind, self._channels, own_rate, self._bits = struct.unpack_from("<HHI6xH", data, at + 8)
                 self._frame_size = self._channels * self._bits // 8
-                if not (self._channels and own_rate and (self._bits == 16 or (kind, self._bits) == (3, 32))):
+                if not (self._channels and (self._bits == 16 or (kind, self._bits) == (3, 32))):
                     raise ValueError("its WAV is neither 16-bit nor floating-point")
+                if not _LOWEST_RATE <= own_rate <= _HIGHEST_RATE:
+                    raise ValueError(f"its WAV has a rate of {own_rate} Hz")
             if (at := at + 8 + size + size % 2) > _LONGEST_HEADER:
                 raise ValueError("its WAV header has no end")
         return self._resampler

@@ -27,6 +27,7 @@ Refusal = Literal[
     "unknown_call",
     "duplicate_call",
     "not_speech",
+    "too_long",
 ]
 
 

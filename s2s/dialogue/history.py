@@ -2,7 +2,7 @@
 
 from bisect import bisect_left
 from collections.abc import Callable, Iterable, Sequence
-from itertools import takewhile
+from itertools import accumulate, takewhile
 
 from s2s.contracts import Message, Prompt
 from s2s.dialogue.commands import FIRST
@@ -15,6 +15,7 @@ from s2s.dialogue.settings import Options
 CROWDED = 0.75
 ROOMY = 0.4
 MAX_ITEMS = 1000
+MAX_CHARACTERS = 1_000_000
 
 
 class Refuse(Exception):
@@ -76,6 +77,8 @@ class History:
             items.append(
                 self.find(part) if isinstance(part, str) else _as_item(part, "", self._items + items)
             )
+        if sum(item.characters for item in items) > MAX_CHARACTERS:
+            raise Refuse("too_long")
         return items
 
     def prompt(self, options: Options, turn: str = "") -> Prompt:
@@ -133,9 +136,12 @@ class History:
     def _insert(self, item: Item, index: int) -> str | None:
         previous = self._items[index - 1].id if index else None
         self._items.insert(index, item)
-        if len(self._items) > MAX_ITEMS:
+        surplus = sum(each.characters for each in self._items) - MAX_CHARACTERS
+        if len(self._items) > MAX_ITEMS or surplus > 0:  # half goes, so that this is rare
             others = _expendable_first(_without(self._items, [item]))
-            self._items = _without(self._items, others[: MAX_ITEMS // 2])
+            freed = list(accumulate(each.characters for each in others))
+            count = bisect_left(freed, surplus + MAX_CHARACTERS // 2) + 1 if surplus > 0 else MAX_ITEMS // 2
+            self._items = _without(self._items, others[:count])
         return previous
 
 

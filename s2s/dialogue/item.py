@@ -44,6 +44,10 @@ class Item:
         return Message(self.role, text, (self.call,) if self.call else ())
 
     @property
+    def characters(self) -> int:
+        return len(self.text) + (len(self.call.arguments) if self.call else 0)
+
+    @property
     def seconds(self) -> float:
         return self.marks[-1][0] if self.marks else 0.0
 

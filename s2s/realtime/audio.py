@@ -31,6 +31,9 @@ class AudioFormat(Shape):
     def sample_rate(self) -> int:
         return G711_RATE if self.type in _LAWS else WIRE_RATE
 
+    def seconds(self, data: bytes) -> float:
+        return len(data) / (G711_RATE if self.type in _LAWS else 2 * WIRE_RATE)
+
     @model_serializer
     def echo(self) -> Json:
         return {"type": self.type} if self.type in _LAWS else {"type": self.type, "rate": WIRE_RATE}

@@ -3,15 +3,17 @@
 import base64
 from typing import Annotated, Any, Literal, Self
 
-import pydantic_core
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from s2s.contracts import Message, ToolCall
+from s2s.realtime.limits import MAX_APPEND_BYTES, MAX_INPUT_ITEMS, MAX_PARTS, Name, Text
+from s2s.realtime.parsing import read_json
 from s2s.realtime.wire import (
     Ignored,
     Json,
     ProtocolError,
     Shape,
+    check_length,
     checked,
     lacking,
     new_id,
@@ -19,24 +21,27 @@ from s2s.realtime.wire import (
     unsupported,
 )
 
-MAX_APPEND_BYTES = 15 * 2**20
+_BASE64_STEP = 2**18
+"""Long audio is decoded in steps, between which other threads may run."""
 
 
 def _audio_bytes(text: Any) -> bytes:
-    try:
-        audio = base64.b64decode(text, validate=True)
-    except (TypeError, ValueError):
-        raise ValueError("give audio as base64 text") from None
-    if len(audio) > MAX_APPEND_BYTES:
+    if not isinstance(text, str):
+        raise ValueError("give audio as base64 text")
+    if len(text) > MAX_APPEND_BYTES // 3 * 4:
         raise ValueError("give at most 15 MiB in one event")
-    return audio
+    steps = (text[at : at + _BASE64_STEP] for at in range(0, len(text), _BASE64_STEP))
+    try:
+        return b"".join(base64.b64decode(step, validate=True) for step in steps)
+    except ValueError:
+        raise ValueError("give audio as base64 text") from None
 
 
 def _json_object(text: str) -> str:
     try:
         read_json(text or "{}")
-    except ProtocolError:
-        raise ValueError("give a JSON object, as text") from None
+    except ProtocolError as error:
+        raise ValueError(f"give a JSON object, as text. {error}") from None
     return text or "{}"
 
 
@@ -79,10 +84,13 @@ class _Item(Shape):
 class MessageItem(_Item):
     type: Literal["message"] = "message"
     role: Literal["system", "user", "assistant"]
-    content: list[Annotated[TextPart | AudioPart, BeforeValidator(_part)]] = Field(min_length=1)
+    content: list[Annotated[TextPart | AudioPart, BeforeValidator(_part)]] = Field(
+        min_length=1, max_length=MAX_PARTS
+    )
 
     @model_validator(mode="after")
-    def _check_speaker(self) -> Self:
+    def _check_content(self) -> Self:
+        check_length(sum(len(part.text or part.transcript or "") for part in self.content))
         if self.role != "user" and self.untranscribed:
             raise unsupported("audio from anyone but the user: give its transcript")
         return self
@@ -99,8 +107,8 @@ class MessageItem(_Item):
 
 class CallItem(_Item):
     type: Literal["function_call"]
-    name: str = Field(min_length=1)
-    arguments: Annotated[str, AfterValidator(_json_object)]
+    name: Name = Field(min_length=1)
+    arguments: Annotated[Text, AfterValidator(_json_object)]
     call_id: Id | None = None
 
     def message(self) -> Message:
@@ -112,7 +120,7 @@ class CallItem(_Item):
 class ResultItem(_Item):
     type: Literal["function_call_output"]
     call_id: Id
-    output: str
+    output: Text
 
     def message(self) -> Message:
         return Message("tool", self.output, call_id=self.call_id)
@@ -138,7 +146,7 @@ InputItem = Annotated[
 
 class ClientEvent(Shape):
     type: str
-    event_id: str | None = None
+    event_id: Name | None = None
 
 
 class SessionUpdate(ClientEvent):
@@ -196,7 +204,7 @@ class ResponseRequest(Shape):
     """The fields of type `Any` override the session's, and are checked as the session's are."""
 
     conversation: Literal["auto", "none"] | None = Field(None, exclude=True)
-    input: list[InputItem] | None = Field(None, exclude=True)
+    input: list[InputItem] | None = Field(None, max_length=MAX_INPUT_ITEMS, exclude=True)
     metadata: Metadata | None = Field(None, exclude=True)
     audio: _ResponseAudio | None = None
     instructions: Any = None
@@ -238,16 +246,6 @@ _ELSEWHERE = {
     "output_audio_buffer.clear": "That event is for WebRTC and SIP. Here, drop your own audio and truncate.",
     "transcription_session.update": "That event belongs to the retired beta. Use session.update.",
 }
-
-
-def read_json(message: str | bytes) -> Json:
-    try:
-        value = pydantic_core.from_json(message, allow_inf_nan=False, cache_strings=False)
-    except ValueError:
-        value = None
-    if not isinstance(value, dict):
-        raise ProtocolError("invalid_json", "Send one JSON object.")
-    return value
 
 
 def client_event(fields: Json) -> ClientEvent:

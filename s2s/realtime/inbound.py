@@ -4,7 +4,7 @@ Nothing is answered from here. Even an error travels through the session, as a `
 reach the client in the order of its events.
 """
 
-from collections.abc import Iterable, Iterator
+import math
 from dataclasses import dataclass
 
 from s2s.contracts import LISTENING_RATE, Audio, Message
@@ -14,11 +14,10 @@ from s2s.dialogue.settings import Options
 from s2s.realtime import client_events as client
 from s2s.realtime.audio import Decoder
 from s2s.realtime.extensions import Extensions
+from s2s.realtime.limits import MAX_NAME, MAX_UNCOMMITTED_SECONDS
+from s2s.realtime.parsing import parsed, within_limits
 from s2s.realtime.session import Served, SessionConfig
 from s2s.realtime.wire import Json, ProtocolError
-
-_PIECE_BYTES = 48_000
-"""A long append is decoded in pieces, so that other sessions are served between them."""
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,8 @@ class Origin:
 
     event_id: str | None
     config: SessionConfig
-    error: ProtocolError | None = None
+    error: Json | None = None
+    """The event that refuses it."""
     metadata: Json | None = None
 
 
@@ -41,37 +41,38 @@ class Inbound:
     def __init__(self, served: Served, config: SessionConfig, extensions: Extensions) -> None:
         self._served, self._config, self._extensions = served, config, extensions
         self._decoder = self._new_decoder()
+        self._uncommitted = 0.0
+        """Seconds of audio in a manual turn. The session ends a detected turn by itself."""
 
     @property
     def options(self) -> Options:
         return self._options(self._config)
 
-    def receive(self, message: str | bytes) -> Iterable[Sound | Command]:
+    def receive(self, message: str | bytes, room: float = math.inf) -> list[Sound | Command]:
+        """`room` is how many more seconds of audio the session can take for now."""
         fields: Json = {}
         try:
-            fields = client.read_json(message)
-            return self._translate(client.client_event(fields))
+            fields = parsed(message)
+            return self._translate(client.client_event(within_limits(fields)), room)
         except ProtocolError as error:
-            event_id = fields.get("event_id")
-            return [
-                commands.Mark(
-                    tag=Origin(event_id if isinstance(event_id, str) else None, self._config, error)
-                )
-            ]
+            given = fields.get("event_id")
+            event_id = given if isinstance(given, str) and len(given) <= MAX_NAME else None
+            return [commands.Mark(tag=Origin(event_id, self._config, error.event(event_id)))]
 
-    def _translate(self, event: client.ClientEvent) -> Iterable[Sound | Command]:
+    def _translate(self, event: client.ClientEvent, room: float) -> list[Sound | Command]:
         tag = Origin(event.event_id, self._config)
         match event:
             case client.AppendAudio():
-                return self._hear(event)
+                return [self._hear(event, room)]
             case client.CommitBuffer():
-                return [Sound(self._decoder.flush()), commands.CommitAudio(tag=tag)]
+                return [self._end_of_turn(), commands.CommitAudio(tag=tag)]
             case client.ClearBuffer():
-                return [Sound(self._decoder.flush()), commands.ClearAudio(tag=tag)]
+                return [self._end_of_turn(), commands.ClearAudio(tag=tag)]
             case client.SessionUpdate():
                 return self._update(event)
             case client.CreateItem(item=item):
                 spoken = item.untranscribed if isinstance(item, client.MessageItem) else b""
+                self._check_room(spoken, room, "item.content")
                 audio = self._new_decoder().whole(spoken) if spoken else None
                 return [commands.AddMessage(item.message(), item.id, event.previous_item_id, audio, tag=tag)]
             case client.RetrieveItem():
@@ -86,9 +87,27 @@ class Inbound:
                 return [commands.CancelReply(event.response_id, tag=tag)]
         raise AssertionError(event)
 
-    def _hear(self, event: client.AppendAudio) -> Iterator[Sound]:
-        for start in range(0, len(event.audio), _PIECE_BYTES):
-            yield Sound(self._decoder.push(event.audio[start : start + _PIECE_BYTES]), event.echo)
+    def _hear(self, event: client.AppendAudio, room: float) -> Sound:
+        listening = self._config.audio.input
+        self._check_room(event.audio, room, "audio")
+        turn = 0 if listening.turn_detection else self._uncommitted + listening.format.seconds(event.audio)
+        if turn > MAX_UNCOMMITTED_SECONDS:
+            message = f"A turn may last {MAX_UNCOMMITTED_SECONDS} s. Commit or clear the buffer."
+            raise ProtocolError("input_audio_buffer_full", message, "audio")
+        self._uncommitted = turn
+        return Sound(self._decoder.push(event.audio), event.echo)
+
+    def _check_room(self, audio: bytes, room: float, param: str) -> None:
+        if (seconds := self._config.audio.input.format.seconds(audio)) > room:
+            message = (
+                f"The audio lasts {seconds:.2f} s, and the session has room for {room:.2f} s until it has "
+                "listened to more. Send it more slowly, and in shorter pieces."
+            )
+            raise ProtocolError("rate_limit_exceeded", message, param)
+
+    def _end_of_turn(self) -> Sound:
+        self._uncommitted = 0
+        return Sound(self._decoder.flush())
 
     def _update(self, event: client.SessionUpdate) -> list[Sound | Command]:
         before = self._config

@@ -2,6 +2,7 @@
 
 from s2s.contracts import Message
 from s2s.dialogue import commands, events
+from s2s.dialogue.history import MAX_CHARACTERS
 from s2s.realtime.extensions import Extensions
 from s2s.realtime.inbound import Origin
 from s2s.realtime.items import item, whole_item_events
@@ -20,6 +21,7 @@ _REFUSALS: dict[events.Refusal, tuple[str, str]] = {
     "unknown_call": ("invalid_tool_call_id", "The conversation has no function call with that call_id."),
     "duplicate_call": ("invalid_tool_call_id", "That call_id has been used already."),
     "not_speech": ("unsupported_content_type", "Only the assistant's audio can be truncated."),
+    "too_long": ("request_too_large", f"A response's input may have {MAX_CHARACTERS} characters."),
 }
 _UNKNOWN_ITEM_CODES: dict[type[commands.Command], str] = {
     commands.AddMessage: "item_create_invalid_previous_item_id",
@@ -31,16 +33,15 @@ _UNKNOWN_ITEM_CODES: dict[type[commands.Command], str] = {
 
 
 class Outbound:
-    def __init__(
-        self, session_id: str, served: Served, config: SessionConfig, extensions: Extensions
-    ) -> None:
-        self._session_id, self._served, self._extensions = session_id, served, extensions
+    def __init__(self, served: Served, config: SessionConfig, extensions: Extensions) -> None:
+        self._served, self._extensions = served, extensions
         self._config = config
         """As the session has it by now; `Inbound` may be ahead."""
         self._conversation_id = new_id("conv")
         self._responses: dict[str, Response] = {}
 
-    def greeting(self) -> list[Json]:
+    def greeting(self, session_id: str) -> list[Json]:
+        self._session_id = session_id
         return [self._session_event("created"), *self._extensions.greeting(self._served)]
 
     def report(self, event: events.Event) -> list[Json]:
@@ -87,7 +88,7 @@ class Outbound:
         match event:
             case events.Reached(commands.Mark(tag=Origin() as origin)):
                 if origin.error:
-                    return [origin.error.event(origin.event_id)]
+                    return [origin.error]
                 self._config = origin.config
                 return [self._session_event("updated")]
             case events.MessageAdded(item_id, previous_id, message, spoken):
@@ -103,10 +104,6 @@ class Outbound:
                 return [server_event("conversation.item.truncated", **place)]
             case events.Refused(commands.Command(tag=Origin() as origin) as command, reason):
                 return [_refusal(command, reason).event(origin.event_id)]
-            case events.Closed(error) if error:
-                return [
-                    server_event("error", error={"type": "server_error", "message": "The session failed."})
-                ]
         return []
 
     def _new_response(self, started: events.ReplyStarted) -> Response:

@@ -1,11 +1,13 @@
 """The settings that a session has and that one response may override."""
 
+import json
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from s2s.contracts import Tool, ToolChoice
-from s2s.realtime.wire import Ignored, Json, Shape, one_of
+from s2s.realtime.limits import MAX_TOOLS, Name, Text
+from s2s.realtime.wire import Ignored, Json, Shape, check_length, one_of
 
 
 class FunctionTool(Shape):
@@ -22,11 +24,19 @@ class FunctionTool(Shape):
 
 class ForcedTool(Shape):
     type: Literal["function"] = "function"
-    name: str
+    name: Name
 
 
 _tool = one_of({"function": FunctionTool, "mcp": "MCP tools"})
 _forced_tool = one_of({"function": ForcedTool, "mcp": "MCP tools"})
+
+
+def _not_too_long(tools: Any) -> Any:
+    check_length(len(json.dumps(tools, ensure_ascii=False, separators=(",", ":"))))
+    return tools
+
+
+_Tools = Annotated[list[Annotated[FunctionTool, BeforeValidator(_tool)]], Field(max_length=MAX_TOOLS)]
 
 
 def _tool_choice(value: Any) -> Any:
@@ -50,10 +60,10 @@ def _one_modality(value: list[str]) -> list[str]:
 
 
 class Replying(Shape):
-    instructions: str = ""
+    instructions: Text = ""
     output_modalities: Annotated[list[str], AfterValidator(_one_modality)] = Field(["audio"])
     max_output_tokens: Annotated[Any, AfterValidator(_token_limit)] = "inf"
-    tools: list[Annotated[FunctionTool, BeforeValidator(_tool)]] = Field([])
+    tools: Annotated[_Tools, BeforeValidator(_not_too_long)] = Field([])
     tool_choice: Annotated[ToolChoice | ForcedTool, BeforeValidator(_tool_choice)] = "auto"
     parallel_tool_calls: bool = True
 

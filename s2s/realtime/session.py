@@ -9,6 +9,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from s2s.dialogue.settings import Options
 from s2s.realtime.audio import PCM, AudioFormat
 from s2s.realtime.detection import SemanticVad, ServerVad, TurnDetection
+from s2s.realtime.limits import Name
 from s2s.realtime.replying import Replying
 from s2s.realtime.wire import Ignored, Json, ProtocolError, Shape, checked, lacking
 from s2s.text.languages import known_language
@@ -41,7 +42,7 @@ def _language(given: str) -> str | None:
 
 
 class Transcription(Shape):
-    model: str = "whisper-1"
+    model: Name = "whisper-1"
     language: Annotated[str, Field(max_length=35), AfterValidator(_language)] | None = None
     languages: list[Annotated[str, Field(max_length=35), AfterValidator(known_language)]] | None = None
     prompt: Ignored = None
@@ -71,7 +72,7 @@ def _voice_name(value: Any) -> Any:
 
 class AudioOutput(Shape):
     format: AudioFormat = PCM
-    voice: Annotated[str | None, BeforeValidator(_voice_name)] = None
+    voice: Annotated[Name | None, BeforeValidator(_voice_name)] = None
     speed: float = Field(1.0, ge=0.25, le=1.5)
 
     def echo(self) -> Json:
@@ -89,7 +90,7 @@ class SessionAudio(Shape):
 
 class SessionConfig(Replying):
     type: Literal["realtime", "transcription"] = "realtime"
-    model: str = "s2s"
+    model: Name = "s2s"
     audio: SessionAudio = SessionAudio()
     prompt: Annotated[None, lacking("stored prompts")] = None
     id: Ignored = None

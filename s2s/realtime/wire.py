@@ -7,6 +7,8 @@ from typing import Annotated, Any, Final, TypeVar
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 from pydantic_core import PydanticCustomError
 
+from s2s.realtime.limits import MAX_NAME, MAX_TEXT
+
 Json = dict[str, Any]
 
 WIRE_RATE: Final = 24_000
@@ -15,6 +17,7 @@ _CODES = {
     "missing": "missing_required_parameter",
     "extra_forbidden": "unknown_parameter",
     "too_short": "empty_array",
+    "too_long": "array_above_max_length",
     "string_too_long": "string_above_max_length",
     "unsupported": "unsupported_feature",
 }
@@ -58,14 +61,20 @@ def checked(shape: type[S], value: Any, *where: str) -> S:
     try:
         return shape.model_validate(value)
     except ValidationError as error:
-        problem = error.errors()[0]
-        param = ".".join(map(str, (*where, *problem["loc"])))
+        problem = error.errors(include_url=False, include_context=False, include_input=False)[0]
+        param = ".".join(map(str, (*where, *problem["loc"])))[:MAX_NAME]
         message = f"{param}: {problem['msg'].removeprefix('Value error, ').rstrip('.')}."
         raise ProtocolError(_CODES.get(problem["type"], "invalid_value"), message, param) from None
 
 
 def unsupported(feature: str) -> PydanticCustomError:
     return PydanticCustomError("unsupported", f"this server does not support {feature}")
+
+
+def check_length(characters: int) -> None:
+    """For text that comes in several fields."""
+    if characters > MAX_TEXT:
+        raise PydanticCustomError("string_too_long", f"give at most {MAX_TEXT} characters in all")
 
 
 def lacking(feature: str, *harmless: Any) -> BeforeValidator:

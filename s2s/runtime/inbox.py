@@ -6,7 +6,7 @@ from collections import deque
 from dataclasses import dataclass
 
 from s2s.contracts import LISTENING_RATE, Audio, Busy
-from s2s.dialogue.commands import CancelReply, Command, Truncate
+from s2s.dialogue.commands import AddMessage, CancelReply, Command, Mark, Pace, Truncate
 from s2s.dialogue.work import Result
 
 MAX_AUDIO_SECONDS = 600
@@ -22,8 +22,14 @@ class Heard:
     echo: bool
 
 
+def samples_in(item: object) -> int:
+    if isinstance(item, AddMessage) and item.audio is not None:
+        return len(item.audio)
+    return len(item.samples) if isinstance(item, Heard) else 0
+
+
 class Inbox:
-    """Results come first. A client's input keeps its order, except that a cancel overtakes audio.
+    """Results come first. A client's input keeps its order, except that some commands overtake audio.
 
     A client that fills it is refused. Results need no limit, as the session asked for each of them.
     """
@@ -33,29 +39,33 @@ class Inbox:
         self._changed = threading.Condition()
         self._results: deque[Result] = deque()
         self._input: deque[Heard | Command] = deque()
+        self._newest: deque[Heard] = deque()
+        """The audio since the last command that had to wait for audio."""
         self._samples = self._commands = 0
         self._idle = True
 
+    @property
+    def backlog(self) -> float:
+        """Seconds of audio that are waiting."""
+        return self._samples / LISTENING_RATE
+
     def put_audio(self, samples: Audio, echo: bool = False) -> None:
         with self._changed:
-            if self._samples + len(samples) > MAX_AUDIO_SECONDS * LISTENING_RATE:
-                raise Busy(f"More than {MAX_AUDIO_SECONDS} s of audio are waiting; send it more slowly.")
-            now = time.monotonic()
-            self._samples += len(samples)
-            starts = range(0, len(samples), PIECE)
-            self._input.extend(Heard(samples[start : start + PIECE], now, echo) for start in starts)
+            self._count_in(len(samples))
+            now, starts = time.monotonic(), range(0, len(samples), PIECE)
+            self._newest.extend(Heard(samples[start : start + PIECE], now, echo) for start in starts)
             self._changed.notify_all()
 
     def put_command(self, command: Command) -> None:
         with self._changed:
             if self._commands >= MAX_COMMANDS:
                 raise Busy(f"More than {MAX_COMMANDS} requests are waiting; send them more slowly.")
+            self._count_in(samples_in(command))
             self._commands += 1
-            overtaken: deque[Heard | Command] = deque()
-            if isinstance(command, CancelReply | Truncate):
-                while self._input and isinstance(self._input[-1], Heard):
-                    overtaken.appendleft(self._input.pop())
-            self._input.extend((command, *overtaken))
+            if not isinstance(command, CancelReply | Truncate | Mark | Pace):
+                self._input.extend(self._newest)
+                self._newest.clear()
+            self._input.append(command)
             self._changed.notify_all()
 
     def put_result(self, result: Result) -> None:
@@ -68,7 +78,8 @@ class Inbox:
         """`None` when the time is up or the inbox is closed. No timeout says that the session is idle."""
 
         def has_input() -> bool:
-            return bool(self._input) and (audio or isinstance(self._input[0], Command))
+            waiting = self._input or self._newest
+            return bool(waiting) and (audio or not samples_in(waiting[0]))
 
         with self._changed:
             self._idle = timeout is None
@@ -79,18 +90,23 @@ class Inbox:
                 return self._results.popleft()
             if not has_input():
                 return None
-            item = self._input.popleft()
-            if isinstance(item, Heard):
-                self._samples -= len(item.samples)
-            else:
-                self._commands -= 1
+            item = (self._input or self._newest).popleft()
+            self._samples -= samples_in(item)
+            self._commands -= isinstance(item, Command)
             return item
 
     def wait_idle(self, timeout: float | None) -> bool:
         with self._changed:
-            return self._changed.wait_for(lambda: self.closed or (self._idle and not self._input), timeout)
+            return self._changed.wait_for(
+                lambda: self.closed or (self._idle and not (self._input or self._newest)), timeout
+            )
 
     def close(self) -> None:
         with self._changed:
             self.closed = True
             self._changed.notify_all()
+
+    def _count_in(self, samples: int) -> None:
+        if self._samples + samples > MAX_AUDIO_SECONDS * LISTENING_RATE:
+            raise Busy(f"More than {MAX_AUDIO_SECONDS} s of audio are waiting; send it more slowly.")
+        self._samples += samples

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Generator
 from contextlib import closing
+from functools import partial
 
 from s2s.contracts import Prompt, S2SError, SpeechEnd, Urgency, Utterance
 from s2s.dialogue.work import (
@@ -61,11 +62,11 @@ class Jobs:
             case Answer():
                 self._answer(work)
             case Write(_, text) if utterance:
-                utterance.write(text)
+                self._direct(number, partial(utterance.write, text))
             case Finish() if utterance:
-                utterance.finish()
+                self._direct(number, utterance.finish)
             case Release() if utterance:
-                utterance.release()
+                self._direct(number, utterance.release)
             case Prioritize(_, urgency) if job := self._jobs.get(number):
                 job.urgency = urgency
             case Cancel():
@@ -80,7 +81,15 @@ class Jobs:
         if job := self._jobs.pop(number, None):
             job.cancelled = True
         if utterance := self._utterances.pop(number, None):
-            utterance.cancel()
+            self._direct(number, utterance.cancel)
+
+    def _direct(self, number: int, order: Callable[[], None]) -> None:
+        """An utterance that throws fails its own reply."""
+        try:
+            order()
+        except Exception as error:
+            _log_failure(error)
+            self._report(Result(number, SpeechEnd(error)))
 
     def _listen(self, number: int, urgency: Urgency, call: Callable[[], Outcome]) -> None:
         self._listening.add(number)

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Self
 
 from s2s.config import Settings, TelemetryArguments
-from s2s.contracts import LLMHandler, S2SError, STTHandler, TTSHandler, TurnHandler, VADHandler
+from s2s.contracts import LLMHandler, Prompt, S2SError, STTHandler, TTSHandler, TurnHandler, VADHandler
 from s2s.dialogue.dialogue import Dialogue
 from s2s.dialogue.events import Closed, Event, TurnReport
 from s2s.dialogue.settings import (
@@ -153,5 +153,12 @@ class Runtime:
             remote_llm=self.handlers.llm.remote,
             remote_stt=self.handlers.stt.remote,
             judges_sound=self.handlers.turn is not None,
-            fullness=self.handlers.llm.fullness,
+            fullness=self._fullness,
         )
+
+    def _fullness(self, prompt: Prompt) -> float:
+        """A prompt that cannot be measured, such as one that the chat template refuses, fails as a reply."""
+        try:
+            return self.handlers.llm.fullness(prompt)
+        except Exception:
+            return 0.0

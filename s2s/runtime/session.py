@@ -4,17 +4,18 @@ import logging
 import threading
 import time
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from s2s.audio.chunks import Chunker
 from s2s.audio.noise import NoiseReducer
-from s2s.contracts import VAD_FRAME, Audio
+from s2s.contracts import LISTENING_RATE, VAD_FRAME, Audio, Urgency
 from s2s.dialogue.commands import ClearAudio, Command, CommitAudio
 from s2s.dialogue.dialogue import Dialogue
 from s2s.dialogue.events import Closed, Event
-from s2s.dialogue.work import Frame, Result, Work
-from s2s.runtime.inbox import Heard, Inbox
+from s2s.dialogue.work import Frame, Result, Transcribe, Work
+from s2s.runtime.inbox import MAX_AUDIO_SECONDS, Heard, Inbox, samples_in
 from s2s.runtime.jobs import Jobs
 
 log = logging.getLogger(__name__)
@@ -23,6 +24,8 @@ Listener = Callable[[Event], None]
 """Called on the session's thread, so it must not block."""
 
 TICK = 0.02
+LIVE_BACKLOG = 10.0
+"""With more seconds of audio waiting, it is a recording: nobody is waiting in real time for its words."""
 
 
 class Session:
@@ -42,11 +45,17 @@ class Session:
         self._detector, self._listener = detector, listener
         self._frames = Chunker(VAD_FRAME)
         self._reducer: NoiseReducer | None = None
+        self._live = True
         self.thread = threading.Thread(target=self._run, name=f"session-{id}", daemon=True)
+
+    @property
+    def room(self) -> float:
+        """Seconds of audio that it can take for now."""
+        return MAX_AUDIO_SECONDS - self._inbox.backlog
 
     def hear(self, samples: Audio, echo: bool = False) -> None:
         """Add microphone audio at `LISTENING_RATE`. Raises `Busy` if minutes of it are waiting."""
-        self._inbox.put_audio(np.nan_to_num(np.asarray(samples, np.float32)).clip(-1, 1), echo)
+        self._inbox.put_audio(np.array(samples, np.float32), echo)
 
     def send(self, command: Command) -> None:
         """Raises `Busy` if very many commands are waiting."""
@@ -74,8 +83,9 @@ class Session:
         self._listener(Closed(failure))
 
     def _handle(self, item: Heard | Command | Result | None) -> None:
+        self._live = self._inbox.backlog + samples_in(item) / LISTENING_RATE <= LIVE_BACKLOG
         if isinstance(item, Heard):
-            self._detect(self._reduce_noise(item.samples), item.at, item.echo)
+            self._detect(self._reduce_noise(np.nan_to_num(item.samples).clip(-1, 1)), item.at, item.echo)
             return
         if isinstance(item, CommitAudio | ClearAudio):
             if self._reducer:
@@ -97,7 +107,9 @@ class Session:
 
     def _step(self, item: Frame | Command | Result | None) -> None:
         for effect in self._dialogue.step(item, time.monotonic()):
-            if isinstance(effect, Work):
+            if isinstance(effect, Transcribe) and not self._live:
+                self._jobs.run(replace(effect, urgency=max(effect.urgency, Urgency.GUESS)))
+            elif isinstance(effect, Work):
                 self._jobs.run(effect)
             else:
                 self._listener(effect)

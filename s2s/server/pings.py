@@ -14,11 +14,36 @@ _ABSORBED = 0.08
 """Seconds of variation that the usual lead covers."""
 _STEP = 0.05
 _MOST = 1.0
+_FAREWELL = 60.0
+"""Seconds for which a socket that has been closed may go on sending what it still holds."""
+_MOST_UNSENT = 8 * 2**20
 _LISTENER = "s2s.round_trip"
 
 
 class PingingProtocol(WebSocketsSansIOProtocol):
-    """Pings often if the app is watching, and tells it each round trip."""
+    """Pings often if the app is watching, and tells it each round trip.
+
+    It also cuts off a client that never reads. Closing alone would wait for that client for ever.
+    """
+
+    async def run_asgi(self) -> None:
+        await super().run_asgi()
+        if not self.disconnected:
+            self.loop.call_later(_FAREWELL, self._cut_off)
+
+    def keepalive_timeout(self) -> None:
+        super().keepalive_timeout()
+        self._cut_off()
+
+    def handle_ping(self) -> None:
+        if not self.transport.is_closing():
+            super().handle_ping()
+            if self.transport.get_write_buffer_size() > _MOST_UNSENT:
+                self._cut_off()
+
+    def _cut_off(self) -> None:
+        if not self.disconnected:
+            self.transport.abort()
 
     def start_keepalive(self) -> None:
         if _LISTENER in self.scope["extensions"]:

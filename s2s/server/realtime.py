@@ -1,7 +1,8 @@
 """The Realtime WebSocket: carries messages between one socket, its protocol and its session."""
 
 import asyncio
-import json
+import logging
+import time
 from contextlib import closing, suppress
 
 from starlette import status
@@ -15,13 +16,18 @@ from s2s.realtime.extensions import Extensions
 from s2s.realtime.inbound import Inbound, Sound
 from s2s.realtime.outbound import Outbound
 from s2s.realtime.session import Served, SessionConfig
-from s2s.realtime.wire import Json, ProtocolError, new_id
+from s2s.realtime.wire import Json, ProtocolError, new_id, server_event
 from s2s.runtime.runtime import Runtime
+from s2s.server.intake import LARGE, Intake
+from s2s.server.outbox import Outbox
 from s2s.server.pings import Jitter, watch_round_trips
 from s2s.server.tasks import first_to_end
 
-_MAX_UNSENT = 20_000
-"""Events that a client may leave unread, about seven minutes of speech, before it is dropped."""
+log = logging.getLogger(__name__)
+
+IDLE_SECONDS = 3600.0
+"""A call holds one of the server's places, so it may not be left open for ever."""
+STUCK_SECONDS = 30.0
 _BETA = "beta_api_shape_disabled"
 _BETA_CLOSE_CODE = 4000
 
@@ -33,14 +39,15 @@ def realtime_routes(runtime: Runtime) -> list[BaseRoute]:
         await socket.accept("realtime" if "realtime" in socket.scope["subprotocols"] else None)
         with suppress(WebSocketDisconnect):
             try:
-                call = _Call(socket, runtime)
+                await _Call(socket, runtime).run(round_trips)
             except ProtocolError as error:
-                await socket.send_json(error.event())
-                await socket.close(
-                    _BETA_CLOSE_CODE if error.code == _BETA else status.WS_1008_POLICY_VIOLATION
-                )
-            else:
-                await call.run(round_trips)
+                code = _BETA_CLOSE_CODE if error.code == _BETA else status.WS_1008_POLICY_VIOLATION
+                await _hang_up(socket, error.event(), code)
+            except WebSocketDisconnect:
+                raise
+            except Exception:
+                log.exception("A call failed")
+                await _hang_up(socket, _failure(), status.WS_1011_INTERNAL_ERROR)
 
     return [WebSocketRoute("/v1/realtime", endpoint)]
 
@@ -48,6 +55,15 @@ def realtime_routes(runtime: Runtime) -> list[BaseRoute]:
 def effective_session(runtime: Runtime, session: Json) -> Json:
     """What a socket that starts from `session` would be told. Raises `ProtocolError` for a bad one."""
     return SessionConfig.initial(_served(runtime), session).echo(new_id("sess"))
+
+
+async def _hang_up(socket: WebSocket, error: Json, code: int) -> None:
+    await socket.send_json(error)
+    await socket.close(code)
+
+
+def _failure() -> Json:
+    return server_event("error", error={"type": "server_error", "message": "The session failed."})
 
 
 def _served(runtime: Runtime) -> Served:
@@ -71,37 +87,37 @@ def _starting_config(socket: WebSocket, served: Served) -> SessionConfig:
 
 
 class _Call:
-    """Everything here runs on the event loop, except `_listen`."""
+    """`_listen` runs on the session's thread, and the rest on the event loop."""
 
     def __init__(self, socket: WebSocket, runtime: Runtime) -> None:
         served = _served(runtime)
         config = _starting_config(socket, served)
         extensions = Extensions.named(",".join(socket.query_params.getlist("extensions")))
-        self._socket = socket
-        self._loop = asyncio.get_running_loop()
-        self._outbox: asyncio.Queue[Json | None] = asyncio.Queue()
-        self._overflowed = asyncio.Event()
+        self._socket, self._outbox = socket, Outbox()
         self._inbound = Inbound(served, config, extensions)
+        self._outbound = Outbound(served, config, extensions)
         self._session = runtime.open(self._listen, self._inbound.options)
-        self._outbound = Outbound(f"sess_{self._session.id}", served, config, extensions)
 
     async def run(self, round_trips: asyncio.Queue[float]) -> None:
-        self._post(self._outbound.greeting())
         with closing(self._session):
-            await first_to_end(self._read(), self._write(), self._pace(round_trips), self._overflowed.wait())
+            self._outbox.post(self._outbound.greeting(f"sess_{self._session.id}"))
+            await first_to_end(self._read(), self._write(), self._pace(round_trips), self._drop_if_deaf())
 
     async def _read(self) -> None:
-        while (message := await self._socket.receive())["type"] == "websocket.receive":
-            inputs = self._inbound.receive(message.get("text") or message.get("bytes") or "")
-            for index, given in enumerate(inputs):
-                if index and isinstance(given, Sound):
-                    await asyncio.sleep(0)  # minutes of audio in one event must not hold up other calls
+        intake, receive = Intake(self._socket), self._inbound.receive
+        while True:
+            message, room = await intake.read(IDLE_SECONDS), self._session.room
+            large = len(message) >= LARGE
+            for given in await asyncio.to_thread(receive, message, room) if large else receive(message, room):
                 await self._give(given)
 
     async def _write(self) -> None:
-        while event := await self._outbox.get():
-            await self._socket.send_text(json.dumps(event, separators=(",", ":")))
+        await self._outbox.deliver(self._socket)
         await self._socket.close(status.WS_1011_INTERNAL_ERROR)
+
+    async def _drop_if_deaf(self) -> None:
+        await self._outbox.overflowed.wait()
+        log.warning("Session %s is dropped: its client leaves too much unread.", self._session.id)
 
     async def _pace(self, round_trips: asyncio.Queue[float]) -> None:
         jitter, extra = Jitter(), 0.0
@@ -111,26 +127,21 @@ class _Call:
                 await self._give(Pace(extra))
 
     async def _give(self, given: Sound | Command) -> None:
-        """A client that sends faster than its session listens is slowed down, and loses nothing."""
+        """Waits while the inbox is full, but not for ever: a client that leaves meanwhile is not seen."""
+        deadline = time.monotonic() + STUCK_SECONDS
         while True:
             try:
                 if isinstance(given, Sound):
                     return self._session.hear(given.samples, given.echo)
                 return self._session.send(given)
-            except Busy:
+            except Busy as error:
+                if time.monotonic() > deadline:
+                    raise ProtocolError("rate_limit_exceeded", str(error)) from None
                 await asyncio.sleep(0.02)
 
     def _listen(self, event: Event) -> None:
-        with suppress(RuntimeError):  # the loop closes before the last sessions do
-            self._loop.call_soon_threadsafe(self._report, event)
-
-    def _report(self, event: Event) -> None:
-        self._post(self._outbound.report(event))
         if isinstance(event, Closed):
-            self._outbox.put_nowait(None)
-
-    def _post(self, events: list[Json]) -> None:
-        for event in events:
-            self._outbox.put_nowait(event)
-        if self._outbox.qsize() > _MAX_UNSENT:
-            self._overflowed.set()
+            self._outbox.post([_failure()] if event.error else [])
+            self._outbox.end()
+        else:
+            self._outbox.post(self._outbound.report(event))

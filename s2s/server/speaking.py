@@ -1,9 +1,10 @@
 """What the two speech routes share: a request's options, and its audio on the event loop."""
 
 import asyncio
+import logging
 from collections import deque
-from collections.abc import AsyncIterator, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -12,10 +13,17 @@ from pydantic import Field
 
 from s2s.audio.resample import Resampler
 from s2s.contracts import Busy, S2SError, SpeechChunk, SpeechEnd, SpeechRequest, TTSHandler
+from s2s.dialogue.work import describe
 from s2s.realtime.session import local_voice
 from s2s.realtime.wire import WIRE_RATE, Ignored, ProtocolError, Shape
 from s2s.text import SpeechFilter
 from s2s.text.languages import language_code
+
+log = logging.getLogger(__name__)
+
+LARGEST_MESSAGE = 2**18
+_FILTER_STEP = 256
+"""Characters that are filtered at a time. Dense markup is slow, and other callers share the event loop."""
 
 
 class VoiceId(Shape):
@@ -43,13 +51,27 @@ class SpeechOptions(Shape):
 def described(error: ProtocolError | S2SError) -> tuple[int, dict[str, Any]]:
     """An HTTP status, and the error as OpenAI words its own."""
     if isinstance(error, ProtocolError):
-        status, code, param = 400, error.code, error.param
+        status, code, param = 413 if error.code == "request_too_large" else 400, error.code, error.param
     else:
         status, code, param = (
             (503, "server_busy", None) if isinstance(error, Busy) else (500, "speech_failed", None)
         )
-    kind = "invalid_request_error" if status == 400 else "server_error"
+    kind = "invalid_request_error" if status < 500 else "server_error"
     return status, {"error": {"type": kind, "code": code, "message": str(error), "param": param}}
+
+
+def _failure(error: Exception) -> S2SError:
+    """Logs it, and gives what a client may be told."""
+    log.error("The voice failed: %s", error, exc_info=None if isinstance(error, S2SError) else error)
+    return (Busy if isinstance(error, Busy) else S2SError)(f"The voice failed: {describe(error)}")
+
+
+@contextmanager
+def _blaming_the_voice() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise _failure(error) from error
 
 
 class Speaking:
@@ -67,20 +89,33 @@ class Speaking:
             raise
         except S2SError as error:
             raise ProtocolError("invalid_value", str(error)) from None
+        except Exception as error:
+            raise _failure(error) from error
 
-    def write(self, text: str) -> None:
-        self._utterance.write(self._speakable.push(text) if self._speakable else text)
+    async def write(self, text: str) -> None:
+        if self._speakable:
+            pieces = []
+            for start in range(0, len(text), _FILTER_STEP):
+                if start:
+                    await asyncio.sleep(0)
+                pieces.append(self._speakable.push(text[start : start + _FILTER_STEP]))
+            text = "".join(pieces)
+        with _blaming_the_voice():
+            self._utterance.write(text)
 
     def finish(self) -> None:
-        if self._speakable:
-            self._utterance.write(self._speakable.flush())
-        self._utterance.finish()
+        with _blaming_the_voice():
+            if self._speakable:
+                self._utterance.write(self._speakable.flush())
+            self._utterance.finish()
 
     def release(self) -> None:
-        self._utterance.release()
+        with _blaming_the_voice():
+            self._utterance.release()
 
     def close(self) -> None:
-        self._utterance.cancel()
+        with suppress(S2SError), _blaming_the_voice():
+            self._utterance.cancel()
 
     def _listen(self, event: SpeechChunk | SpeechEnd) -> None:
         self._events.append(event)
@@ -103,8 +138,7 @@ class Speaking:
             if len(piece.samples):
                 yield piece
         if end.error:
-            kind = Busy if isinstance(end.error, Busy) else S2SError
-            raise kind(f"The voice failed: {end.error}") from end.error
+            raise _failure(end.error) from end.error
         if len(rest := self._resampler.flush()):
             yield replace(piece, samples=rest)
 

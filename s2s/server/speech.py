@@ -1,7 +1,6 @@
 """`POST /v1/audio/speech`: a whole text in, and its audio out as it is made."""
 
 import asyncio
-import logging
 from collections.abc import AsyncIterator
 from contextlib import closing
 from typing import Annotated, Literal
@@ -14,15 +13,14 @@ from starlette.types import Receive, Scope, Send
 
 from s2s.audio.pcm import to_pcm16
 from s2s.contracts import S2SError, SpeechChunk, TTSHandler
-from s2s.realtime.client_events import read_json
+from s2s.realtime.parsing import read_json
 from s2s.realtime.wire import WIRE_RATE, ProtocolError, checked, lacking
-from s2s.server.speaking import Speaking, SpeechOptions, described
+from s2s.server.speaking import LARGEST_MESSAGE, Speaking, SpeechOptions, described
 from s2s.server.speech_socket import SpeechSocket
 from s2s.server.tasks import first_to_end
 
-log = logging.getLogger(__name__)
-
-_LARGEST_BODY = 1 << 17
+UNREAD_SECONDS = 120.0
+"""A request holds a place and its audio, so it may not wait for its reader for ever."""
 _MEDIA_TYPES = {"mp3": "audio/mpeg", "opus": "audio/ogg"}
 
 
@@ -51,7 +49,7 @@ class _Speech:
         try:
             body = checked(_Body, read_json(await _read(Request(scope, receive))))
             with closing(Speaking(self._tts, body.request(self._tts.voices))) as speaking:
-                speaking.write(body.input)
+                await speaking.write(body.input)
                 speaking.finish()
                 await first_to_end(_answer(speaking, body.response_format, send), _gone(receive))
         except (ProtocolError, S2SError) as error:
@@ -65,8 +63,8 @@ class _Speech:
 async def _read(request: Request) -> bytes:
     body = b""
     async for part in request.stream():
-        if len(body := body + part) > _LARGEST_BODY:
-            raise ProtocolError("request_too_large", f"The request is larger than {_LARGEST_BODY} bytes.")
+        if len(body := body + part) > LARGEST_MESSAGE:
+            raise ProtocolError("request_too_large", f"The request is larger than {LARGEST_MESSAGE} bytes.")
     return body
 
 
@@ -85,9 +83,10 @@ async def _answer(speaking: Speaking, kind: str, send: Send) -> None:
     await send({"type": "http.response.body", "body": first, "more_body": True})
     try:
         async for piece in pieces:
-            await send({"type": "http.response.body", "body": piece, "more_body": True})
-    except S2SError as error:
-        log.error("%s", error)  # the answer is left unfinished, which breaks the connection
+            async with asyncio.timeout(UNREAD_SECONDS):
+                await send({"type": "http.response.body", "body": piece, "more_body": True})
+    except (S2SError, TimeoutError):
+        pass  # the answer is left unfinished, which breaks the connection
     else:
         await send({"type": "http.response.body"})
 

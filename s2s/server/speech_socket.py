@@ -1,6 +1,5 @@
 """`WS /v1/audio/speech/ws`: text in pieces, and one utterance out. The protocol is Nari Labs'."""
 
-import asyncio
 from contextlib import closing, suppress
 from typing import Any, Literal
 
@@ -10,9 +9,10 @@ from starlette.websockets import WebSocket, WebSocketDisconnect
 
 from s2s.audio.pcm import to_pcm16
 from s2s.contracts import S2SError, TTSHandler
-from s2s.realtime.client_events import read_json
+from s2s.realtime.parsing import read_json
 from s2s.realtime.wire import WIRE_RATE, ProtocolError, Shape, checked, new_id
-from s2s.server.speaking import Speaking, SpeechOptions, described
+from s2s.server.intake import Intake
+from s2s.server.speaking import LARGEST_MESSAGE, Speaking, SpeechOptions, described
 from s2s.server.tasks import first_to_end
 
 PROTOCOL = "nari.speech.v1"
@@ -22,6 +22,7 @@ LONGEST_TEXT = 20_000
 PATIENCE_SECONDS = 30.0
 """An utterance holds one of the voice's places, so it may not wait for its text for ever."""
 
+_CLOSE_CODES = {500: status.WS_1011_INTERNAL_ERROR, 503: status.WS_1013_TRY_AGAIN_LATER}
 _AUDIO = {"encoding": "pcm_s16le", "sample_rate": WIRE_RATE, "channels": 1}
 
 
@@ -51,8 +52,7 @@ class SpeechSocket:
             except (ProtocolError, S2SError) as error:
                 http_status, content = described(error)
                 await socket.send_json({"type": "error", **content})
-                codes = {400: status.WS_1008_POLICY_VIOLATION, 503: status.WS_1013_TRY_AGAIN_LATER}
-                await socket.close(codes.get(http_status, status.WS_1011_INTERNAL_ERROR))
+                await socket.close(_CLOSE_CODES.get(http_status, status.WS_1008_POLICY_VIOLATION))
             else:
                 await socket.close()
 
@@ -60,6 +60,7 @@ class SpeechSocket:
 class _Exchange:
     def __init__(self, socket: WebSocket, protocol: str) -> None:
         self._socket, self._protocol = socket, protocol
+        self._intake = Intake(socket)
         self._chunks, self._stop_reason = 0, "stop"
 
     async def run(self, tts: TTSHandler) -> None:
@@ -92,7 +93,7 @@ class _Exchange:
             if (length := length + len(event.text)) > LONGEST_TEXT:
                 message = f"The text is longer than {LONGEST_TEXT} characters."
                 raise ProtocolError("string_above_max_length", message, "text")
-            speaking.write(event.text)
+            await speaking.write(event.text)
             await self._send("input_text.ack", event=event.type, sequence=sequence)
             if ended := event.type == "input_text.end":
                 speaking.finish()
@@ -106,14 +107,9 @@ class _Exchange:
             self._chunks += 1
 
     async def _receive(self, timeout: float | None) -> dict[str, Any]:
-        try:
-            async with asyncio.timeout(timeout):
-                message = await self._socket.receive()
-        except TimeoutError:
-            raise ProtocolError("input_timeout", f"Nothing came for {timeout:g} seconds.") from None
-        if message["type"] == "websocket.disconnect":
-            raise WebSocketDisconnect
-        return read_json(message.get("text") or message.get("bytes") or "")
+        if len(message := await self._intake.read(timeout)) >= LARGEST_MESSAGE:
+            raise ProtocolError("request_too_large", f"The message is larger than {LARGEST_MESSAGE} bytes.")
+        return read_json(message)
 
     async def _send(self, kind: str, **fields: Any) -> None:
         await self._socket.send_json({"type": kind, **fields})

@@ -143,6 +143,7 @@ def test_a_discarded_request_is_closed_while_the_server_is_silent(server, connec
         (["not json"], "broken reply"),
         ([[1]], "broken reply"),
         ([{"choices": 1}], "broken reply"),
+        ([delta(content="on and on " * 5000)] * 5, "no end"),
         ([{"error": {"message": "out of memory"}}], "out of memory"),
     ],
 )
@@ -273,3 +274,11 @@ def test_a_server_without_tools_is_reported_once_and_asked_without_them(server, 
     assert len(server.requests) == 3 and caplog.text.count(refusal[1]) == 1 and not chat.calls_tools
     with pytest.raises(S2SError, match="A tool call is required"):
         list(chat.reply(replace(WITH_TOOLS, tool_choice="required")))
+
+
+def test_a_callers_words_in_a_refusal_leave_the_others_their_tools(server, connect):
+    server.refusal = lambda request: (400, f"Bad input: {request['messages']}")
+    chat = connect()
+    with pytest.raises(S2SError, match="Bad input"):
+        list(chat.reply(replace(WITH_TOOLS, messages=[Message("user", "You do not  support tools.")])))
+    assert chat.calls_tools

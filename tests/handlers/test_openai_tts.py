@@ -305,3 +305,11 @@ def test_wav_is_read_whatever_its_shape_and_however_it_is_cut():
         stream = WavStream(24_000)
         pieces = [stream.push(data[start : start + 5]) for start in range(0, len(data), 5)]
         assert_same(np.concatenate([*pieces, stream.flush()]), samples)
+
+
+@pytest.mark.parametrize(("rate", "size", "cause"), [(1, 0, "1 Hz"), (24_000, 2, "long after the end")])
+def test_a_wav_that_would_fill_the_memory_is_refused(rate, size, cause):
+    stream = WavStream(24_000)
+    with pytest.raises(ValueError, match=cause):
+        for data in (wav(np.zeros(8, np.float32), rate, size), bytes(100_000)):
+            stream.push(data)

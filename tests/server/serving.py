@@ -17,7 +17,7 @@ from tests.realtime.strict import Order
 
 
 @contextmanager
-def serving(handlers, key=None, wrap=lambda app: app, **server):
+def serving(handlers, key=None, wrap=lambda app: app, conversation=None, **server):
     """Gives the server's host and port."""
     listener = Listener(
         arguments := ServerArguments(
@@ -25,7 +25,7 @@ def serving(handlers, key=None, wrap=lambda app: app, **server):
         ),
         key,
     )
-    with Runtime(handlers) as runtime:
+    with Runtime(handlers, conversation=conversation) as runtime:
         listener.open(wrap(create_app(runtime, key, arguments)))
         thread = threading.Thread(target=listener.serve, daemon=True)
         thread.start()

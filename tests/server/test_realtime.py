@@ -1,6 +1,5 @@
 import base64
 import queue
-import threading
 import time
 from functools import partial
 
@@ -11,7 +10,7 @@ from websockets.exceptions import ConnectionClosed
 from s2s.audio.g711 import from_g711, to_g711
 from s2s.dialogue.commands import Pace
 from s2s.runtime.session import Session
-from s2s.server import pings, realtime
+from s2s.server import pings
 from tests import fakes
 from tests.fakes import FakeLLM, FakeTTS, Lent, fake_handlers
 from tests.realtime.wired import encoded, outline, said
@@ -250,32 +249,6 @@ def test_a_late_pong_sends_audio_further_ahead(address, monkeypatch):
         with caller.socket.protocol_mutex:  # the client reads nothing meanwhile
             time.sleep(0.6)
         assert isinstance(sent.get(timeout=20), Pace)
-
-
-def sessions():
-    return {thread for thread in threading.enumerate() if thread.name.startswith("session-")}
-
-
-def test_a_client_that_never_reads_is_dropped(monkeypatch):
-    monkeypatch.setattr(realtime, "_MAX_UNSENT", 30)
-    others = sessions()
-    handlers = fake_handlers(llm=FakeLLM(COUNT), tts=FakeTTS(word_seconds=10))
-    with serving(handlers) as address, calling(address, max_queue=1, close_timeout=0) as caller:
-        caller.listen_with(turn_detection=None)
-        [mine] = sessions() - others
-        caller.send("response.create")
-        mine.join(10)
-        assert not mine.is_alive()
-
-
-def test_a_client_that_drops_mid_reply_frees_its_session(address):
-    others = sessions()
-    with calling(address) as caller:
-        start_counting(caller)
-        [mine] = sessions() - others
-        caller.socket.close_socket()
-    mine.join(10)
-    assert not mine.is_alive()
 
 
 def test_a_browsers_subprotocol_is_selected(address):

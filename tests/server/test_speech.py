@@ -14,7 +14,7 @@ from websockets.sync.client import connect
 
 from s2s.audio.files import read_audio
 from s2s.audio.pcm import from_pcm16
-from s2s.contracts import Busy, SpeechChunk, SpeechEnd
+from s2s.contracts import Busy, SpeechChunk, SpeechEnd, SpeechRequest
 from s2s.server import speech_socket
 from tests.fakes import Fake, FakeTTS, Lent, fake_handlers
 from tests.server.serving import serving
@@ -88,14 +88,8 @@ def test_options_reach_the_voice_and_markup_does_not(fake):
         extra_body=extra,
     )
     utterance = fake.tts.utterances[-1]
-    assert (utterance.text, *vars(utterance.request).values()) == (
-        "Hi there",
-        "other",
-        "en",
-        "Calm.",
-        2,
-        False,
-    )
+    assert utterance.text == "Hi there"
+    assert utterance.request == SpeechRequest("other", "en", "Calm.", 2, background=True)
 
 
 @pytest.mark.parametrize(
@@ -105,7 +99,6 @@ def test_options_reach_the_voice_and_markup_does_not(fake):
         ({"input": ""}, "input"),
         ({"input": " "}, "input"),
         ({"input": "a" * 4097}, "input"),
-        ({"input": "a" * 200_000}, None),
         ({"speed": 9}, "speed"),
         ({"response_format": "midi"}, "response_format"),
         ({"stream_format": "sse"}, "stream_format"),
@@ -118,14 +111,24 @@ def test_a_bad_request_names_its_field(fake, fields, param):
     assert refusal.value.param == param
 
 
-@pytest.mark.parametrize(("event", "status"), [(Busy("Full."), 503), (SpeechEnd(ValueError("Broken.")), 500)])
+def test_a_request_that_is_too_large_is_told_so(fake):
+    with pytest.raises(openai.APIStatusError, match="larger than") as error:
+        speak(fake.address, input="a" * 300_000)
+    assert error.value.status_code == 413
+
+
+@pytest.mark.parametrize(
+    ("event", "status"),
+    [(Busy("Full."), 503), (SpeechEnd(ValueError("Private.")), 500), (KeyError("Private."), 500)],
+)
 def test_a_voice_that_is_busy_or_broken_is_told_by_the_status(event, status):
     with (
         serving(fake_handlers(tts=Scripted(event))) as address,
         pytest.raises(openai.APIStatusError) as error,
     ):
         speak(address)
-    assert error.value.status_code == status
+    assert (error.value.status_code, error.value.type) == (status, "server_error")
+    assert "Private" not in error.value.message
 
 
 def test_a_failure_in_mid_speech_does_not_pass_for_the_end():
@@ -143,6 +146,16 @@ def test_audio_streams_before_the_end_and_a_caller_who_leaves_frees_the_voice():
             assert len(response.read(4800)) == 4800
         connection.close()
         assert tts.cancelled.wait(20)
+
+
+def test_a_caller_who_never_reads_frees_the_voice(monkeypatch):
+    monkeypatch.setattr("s2s.server.speech.UNREAD_SECONDS", 0.1)
+    tts = Scripted(*[SOUND] * 6000)
+    with serving(fake_handlers(tts=tts)) as address:
+        connection = http.client.HTTPConnection(address)
+        connection.request("POST", "/v1/audio/speech", json.dumps({"input": TEXT, "response_format": "pcm"}))
+        assert tts.cancelled.wait(20)
+        connection.close()
 
 
 @contextmanager
@@ -196,9 +209,10 @@ def test_a_cancel_ends_the_utterance(fake):
         ("[", "invalid_json"),
         ('{"type": "input_text.append", "sequence": 3, "text": "a"}', "invalid_value"),
         (json.dumps({"type": "input_text.append", "text": "a" * 20_001}), "string_above_max_length"),
+        (" " * 300_000, "request_too_large"),
         (None, "input_timeout"),
     ],
-    ids=["json", "sequence", "length", "silence"],
+    ids=["json", "sequence", "length", "size", "silence"],
 )
 def test_a_fault_on_the_socket_is_named_and_frees_the_voice(fake, monkeypatch, message, code):
     monkeypatch.setattr(speech_socket, "PATIENCE_SECONDS", 20 if message else 1)

@@ -1,3 +1,4 @@
+import errno
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -44,7 +45,8 @@ REFUSAL = httpx2.Response(404, request=httpx2.Request("GET", "http://127.0.0.1")
         (errors.HfHubHTTPError("many\nlines", response=REFUSAL), "answered 404"),
         (errors.LocalEntryNotFoundError("many\nlines"), "s2s download"),
         (errors.HFValidationError("many\nlines"), "owner/model"),
-        (OSError("No space left on device"), "No space"),
+        (OSError(errno.ENOSPC, "No space left on device"), "No space.*HF_HOME"),
+        (httpx2.RemoteProtocolError("many\nlines"), "broke off"),
     ],
 )
 def test_a_model_that_cannot_be_had_gets_one_line(monkeypatch, failure, advice):

@@ -4,11 +4,14 @@ import logging
 import os
 import re
 import sys
+import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
 
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+
+output_lost = threading.Event()
 
 
 def harmless(text: str) -> str:
@@ -19,8 +22,11 @@ def show(text: str = "", end: str = "\n") -> None:
     """A command's result, on standard output."""
     try:
         print(harmless(text), end=end, flush=True)
-    except BrokenPipeError:  # a reader such as `head` has had enough, but the work goes on
+    except OSError as error:  # the work goes on
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if not isinstance(error, BrokenPipeError):  # a reader such as `head` has merely had enough
+            output_lost.set()
+            complain(f"Cannot write to standard output: {error.strerror}.")
 
 
 def note(text: str) -> None:

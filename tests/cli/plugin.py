@@ -1,9 +1,11 @@
 """The scripted handlers as another package would install them, so that the real command can run on them."""
 
+import hashlib
 import os
 import time
 from pathlib import Path
 
+from s2s import hub
 from s2s.contracts import Arguments, S2SError
 from tests import fakes
 
@@ -16,6 +18,7 @@ fakes.speech(QUESTION)  # every process must give this phrase the same tone
 class FakeArguments(Arguments):
     hang: str = ""
     fail: str = ""
+    model: str = ""
 
 
 def scripted(fake, method, **keywords):
@@ -29,6 +32,10 @@ def scripted(fake, method, **keywords):
                     setattr(self, name, hang)
                 if arguments.fail == stage:
                     setattr(self, name, fail)
+            if arguments.hang == "natively":
+                self.load = self.download = hang_natively
+            if arguments.model:
+                self.download = lambda: download(arguments.model)
 
     return Handler
 
@@ -39,6 +46,17 @@ def hang(*_, **__):
         time.sleep(600)
     except KeyboardInterrupt as interrupt:
         raise ImportError("A native library reports an interrupted import like this.") from interrupt
+
+
+def hang_natively():
+    """As a library does that loads a large model: Python's signal handlers wait for the call to end."""
+    print("hanging", flush=True)
+    hashlib.pbkdf2_hmac("sha512", b"", b"", 2**31 - 1)
+
+
+def download(model):
+    folder = hub.converted(hub.fetch(model, ["*.bin"]), "tests.cli.converter")
+    print(hashlib.sha256((folder / "model").read_bytes()).hexdigest())
 
 
 def fail(*_, **__):

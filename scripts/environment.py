@@ -19,6 +19,7 @@ def main() -> None:
     parser.add_argument("venv", type=lambda text: Path(text).absolute())
     parser.add_argument("--dev", action="store_true", help="add the tools that test and check the code")
     parser.add_argument("--source", metavar="URL", help="install from a wheel or git URL, not this checkout")
+    parser.add_argument("--bare", action="store_true", help="stop once torch's build has been chosen")
     options = parser.parse_args()
 
     cuda = succeeds("nvidia-smi", "--list-gpus")
@@ -47,6 +48,8 @@ def main() -> None:
         )
         if not succeeds(*install, "--no-deps", f"{torch}+cpu"):
             step(advice, *install, "--no-deps", "--index-url", CPU_TORCH_INDEX, f"{torch}+cpu")
+    if options.bare:
+        return
     extras = [name for name, wanted in (("cuda", cuda), ("dev", options.dev)) if wanted]
     listed = f"[{','.join(extras)}]" if extras else ""
     project = [f"s2s{listed} @ {options.source}"] if options.source else ["--editable", f".{listed}"]

@@ -42,7 +42,7 @@ class _Spooled(logging.Handler):
 
 def _write(line: str) -> None:
     """Past `sys.stderr`, whose lock a stuck write would hold against every other thread."""
-    data = line.encode(sys.stderr.encoding, "replace")
+    data = line.encode(sys.stderr.encoding, "replace") if sys.stderr else b""
     while data:
         data = data[os.write(sys.stderr.fileno(), data) :]
 

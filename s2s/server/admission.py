@@ -14,17 +14,16 @@ from s2s.server.guard import refusal
 log = logging.getLogger(__name__)
 
 SPEECH_BESIDE_CALLS = 8
-_MOST_CALLS = 24  # with the speech requests, these fill a local voice's places
-_CALLS_ON_A_GPU = 16
+_MOST_CALLS = {"remote": 24, "local": 16}  # with the speech requests, 24 fill a local voice's places
 _CALLS_PER_CORE = {"remote": 4, "local": 2}
 _RETRY_SECONDS = 2
 
 
 def usual_calls(remote_llm: bool, cores: int | None = None, gpu: bool | None = None) -> int:
     """The calls that a machine answers promptly; by default, this machine."""
-    if best_device() == "cuda" if gpu is None else gpu:
-        return _MOST_CALLS if remote_llm else _CALLS_ON_A_GPU
-    return min(_MOST_CALLS, (cores or threads()) * _CALLS_PER_CORE["remote" if remote_llm else "local"])
+    llm = "remote" if remote_llm else "local"
+    gpu = best_device() == "cuda" if gpu is None else gpu
+    return _MOST_CALLS[llm] if gpu else min(_MOST_CALLS[llm], (cores or threads()) * _CALLS_PER_CORE[llm])
 
 
 class Places:

@@ -2,7 +2,8 @@ import asyncio
 import json
 import socket
 import time
-from contextlib import ExitStack, aclosing
+from contextlib import ExitStack, aclosing, closing
+from http.client import HTTPConnection, IncompleteRead
 from itertools import repeat
 
 import pytest
@@ -177,3 +178,16 @@ def test_a_request_that_never_ends_is_dropped_and_a_call_is_not(monkeypatch, cap
         wait_for(address, ("s2s_open", "speech"), 0)
         assert reply_to(caller) == "completed"
     assert "ERROR" not in caplog.text
+
+
+def test_an_answer_that_is_never_read_gives_its_place_back(monkeypatch):
+    with (
+        serving(fake_handlers(tts=FakeTTS(word_seconds=5))) as address,
+        closing(HTTPConnection(address)) as deaf,
+    ):
+        monkeypatch.setattr(deadline, "REQUEST_SECONDS", 0.2)
+        deaf.request("POST", "/v1/audio/speech", json.dumps({"input": "Go " * 100, "response_format": "pcm"}))
+        response = deaf.getresponse()
+        wait_for(address, ("s2s_open", "speech"), 0)
+        with pytest.raises((IncompleteRead, ConnectionError)):
+            response.read()

@@ -14,7 +14,8 @@ from tests import fakes
 from tests.fakes import FakeLLM, FakeTTS, Lent, fake_handlers
 from tests.server.certificates import follow_recipe
 from tests.server.page.browser import OTHER_NAME, chromium, visiting
-from tests.server.serving import serving
+from tests.server.serving import calling, serving
+from tests.server.test_capacity import wait_for
 
 RATE = 48_000
 KEY = "a/key+for=the-tests"
@@ -222,6 +223,16 @@ def test_a_noise_leaves_no_caption_and_an_unplugged_microphone_is_reported(visit
     visitor.page.evaluate("track.dispatchEvent(new Event('ended'))")
     expect(visitor.notice).to_contain_text("The microphone went away")
     expect(visitor.talk).to_have_attribute("aria-pressed", "false")
+
+
+def test_a_full_server_is_named_and_what_was_typed_is_kept(browser):
+    with serving(fake_handlers(), max_calls=1) as address, visiting(browser, f"http://{address}/") as visitor:
+        with calling(address):
+            visitor.type("Hello.")
+            expect(visitor.notice).to_contain_text("The server is full")
+        wait_for(address, ("s2s_open", "call"), 0)
+        visitor.page.keyboard.press("Enter")
+        expect(visitor.replies).to_have_text(["Here is my answer."])
 
 
 def test_a_failed_reply_is_shown(visitor, llm):

@@ -1,5 +1,7 @@
 """A sentence, or part of one, planned and ready to be turned into sound."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,7 +11,19 @@ from .voice import Voice
 
 _CONTEXT = 8  # frames that the vocoder is shown on each side of a window
 _MORE_TO_COME = " and"
-_NOT_SOUNDS = frozenset("ˈˌː ,.;:!?")
+_PUNCTUATION = frozenset(",.;:!?")
+_NOT_SOUNDS = _PUNCTUATION | frozenset("ˈˌː ")
+_AROUND_PUNCTUATION = 3  # phonemes on each side that its pause may be counted to
+
+
+class Window(NamedTuple):
+    sound: Audio
+    overlap: Audio
+    """The sound of the frame after it."""
+    spoken: NDArray[np.float64]
+    """The characters said at its start, and by the end of each frame."""
+    may_pause: NDArray[np.bool_]
+    """For each frame, whether the text calls for a pause there."""
 
 
 class Passage:
@@ -45,6 +59,7 @@ class Passage:
         self._at = int(onsets[start])
         self._end = int(onsets[stop]) if self.goes_on else len(self._latents)
         self._rendered: Audio | None = None
+        self._may_pause = _pauses(phonemes, onsets, len(self._latents))
 
     @property
     def frames_left(self) -> int:
@@ -59,14 +74,23 @@ class Passage:
             self._rendered = sound[(self._at - first) * hop : (stop + 1 - first) * hop]
         return self._rendered
 
-    def take(self, frames: int) -> tuple[Audio, Audio, NDArray[np.float64]]:
-        """The next frames' sound, the sound of the frame after them, and the characters said at each."""
+    def take(self, frames: int) -> Window:
         sound, self._rendered = self.prepare(frames), None
         start, self._at = self._at, min(self._at + frames, self._end)
         characters = np.linspace(0, len(self.text), len(self._onsets))
         spoken = np.interp(np.arange(start, self._at + 1), self._onsets, characters)
         length = (self._at - start) * self._voice.config.hop_length
-        return sound[:length], sound[length:], spoken
+        return Window(sound[:length], sound[length:], spoken, self._may_pause[start : self._at])
+
+
+def _pauses(phonemes: list[str], onsets: NDArray[np.int64], frames: int) -> NDArray[np.bool_]:
+    """The frames around each punctuation mark, and around the end."""
+    edges, pauses = [*onsets[:-1], frames], np.zeros(frames, np.bool_)
+    for at, phoneme in enumerate([*phonemes, "."]):
+        if phoneme in _PUNCTUATION:
+            first, last = max(0, at - _AROUND_PUNCTUATION), min(at + 1 + _AROUND_PUNCTUATION, len(phonemes))
+            pauses[edges[first] : edges[last]] = True
+    return pauses
 
 
 def _sound_places(phonemes: list[str]) -> list[int]:

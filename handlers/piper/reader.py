@@ -3,6 +3,7 @@
 from collections import deque
 
 import numpy as np
+from numpy.typing import NDArray
 
 from s2s.contracts import Audio
 from s2s.text import PhraseSplitter
@@ -14,6 +15,8 @@ from .voice import Voice
 
 _FIRST_WINDOW = 20  # frames, of about 12 ms each; later windows double
 _LARGEST_WINDOW = 80
+_LONGEST_GAP = 8  # silent frames between two words; a stop consonant needs nearly as many
+_SILENT = 10 ** (-45 / 20)
 
 
 class PiperReader(Reader):
@@ -29,6 +32,7 @@ class PiperReader(Reader):
         self._overlap: Audio = np.zeros(0, np.float32)
         self._window = _FIRST_WINDOW
         self._begun = False
+        self._gap = 0
 
     def write(self, text: str) -> None:
         for sentence in self._splitter.push(text):
@@ -59,16 +63,27 @@ class PiperReader(Reader):
         if not (self._passage and self._passage.frames_left):
             self._characters_before += len(self._passage.text) if self._passage else 0
             self._passage = self._next_passage()
-        sound, overlap, spoken = self._passage.take(self._window)
+        sound, overlap, spoken, may_pause = self._passage.take(self._window)
         if len(sound):
             # Two passages differ a little where they meet, so each window fades in over the one before.
             fade = np.linspace(0, 1, len(self._overlap), dtype=np.float32)
             sound[: len(fade)] = sound[: len(fade)] * fade + self._overlap * (1 - fade)
             self._overlap = overlap
+            frames = sound.reshape(len(may_pause), -1)
+            kept = self._without_hesitations(frames.std(axis=1) < _SILENT, may_pause)
+            sound, spoken = frames[kept].ravel(), spoken[[True, *kept]]
         self._begun = self._begun or bool((np.abs(sound) >= AUDIBLE).any())
         if self._begun:
             self._window = min(2 * self._window, _LARGEST_WINDOW)
         return sound, (self._characters_before + (spoken[1:] if len(sound) else spoken)).tolist()
+
+    def _without_hesitations(self, silent: NDArray[np.bool_], may_pause: NDArray[np.bool_]) -> list[bool]:
+        """Which frames to keep. A voice may halt in mid-phrase, above all if it is shown half a sentence."""
+        kept = []
+        for unwanted in silent & ~may_pause:
+            self._gap = self._gap + 1 if unwanted else 0
+            kept.append(self._gap <= _LONGEST_GAP / self._speed)
+        return kept
 
     def _queue(self, text: str, goes_on: bool) -> None:
         self._pieces.append((text, goes_on))

@@ -47,6 +47,22 @@ def test_phrases_join_without_losing_or_repeating_a_word(tts, words):
     assert SequenceMatcher(None, said, words(audio, tts.sample_rate)).ratio() > 0.92
 
 
+def longest_silence(audio, rate):
+    hop = rate // 100
+    levels = audio[: len(audio) // hop * hop].reshape(-1, hop).std(axis=1)
+    return np.diff(np.flatnonzero(levels >= 10 ** (-45 / 20))).max() / 100
+
+
+@pytest.mark.parametrize("cut", [" ", "|"])
+def test_the_voice_pauses_at_punctuation_and_nowhere_else(tts, cut):
+    def silence(text):
+        deltas = text.replace(cut, "|" + cut).split("|")
+        return longest_silence(read_as_written(voice_of(tts), deltas), tts.sample_rate)
+
+    assert silence("Please tell me the capital of France. ") < 0.16  # left alone, it halts for 0.4 s
+    assert silence("If it rains tomorrow morning, we will stay at home. ") > 0.16
+
+
 def test_text_that_stops_after_a_phrase_is_given_its_ending(tts):
     audio = read_as_written(voice_of(tts), ["Yes we can", " "])
     assert audio[-200:].std() < 0.1 * audio.std()

@@ -19,6 +19,7 @@ from s2s.contracts import (
     Urgency,
     Utterance,
 )
+from s2s.cores import Claim
 from s2s.machine import all_cores
 from s2s.text.languages import language_code
 
@@ -26,6 +27,7 @@ from .outlet import Filter, Outlet
 
 MOST_UTTERANCES = 32
 _NEARLY_DRY_S = 0.3
+_PATIENCE_S = 0.1
 
 Message = Callable[[], object]
 
@@ -225,10 +227,13 @@ class _Utterance:
         resting = self._held and self.outlet.seconds > 0
         hurry = self.slack(now) <= 0 and not resting
         due = Urgency.RUNNING_DRY if self.outlet.seconds else Urgency.AWAITED
-        if self.background:  # while it waits for the cores, the calls' utterances wait for this thread
-            all_cores.set_urgency(Urgency.AHEAD if calls_open else Urgency.SPARE)
+        if self.background:
+            urgency = Urgency.AHEAD if calls_open else Urgency.SPARE
         else:
-            all_cores.set_urgency(Urgency.GUESS if self._held else due if hurry else Urgency.AHEAD)
+            urgency = Urgency.GUESS if self._held else due if hurry else Urgency.AHEAD
+        # While this step waits for the cores the thread reads no messages, and one of them may be urgent.
+        overdue = min(urgency, Urgency.AWAITED)
+        all_cores.claim(Claim(lambda: urgency if time.monotonic() < now + _PATIENCE_S else overdue))
         if self._reader.has_more(hurry):
             if not resting:
                 self.outlet.push(*self._reader.read())

@@ -3,17 +3,33 @@
 import math
 import threading
 import time
-from itertools import count
+from collections.abc import Callable
+from dataclasses import dataclass
 
 from s2s.contracts import Urgency
 
 _MEMORY = 2.0
 """Seconds over which the load is averaged."""
 _STRAINED = 0.5
+_BREATH = 0.005
+"""Seconds for which less urgent threads stay back after a step, since its next is likely on the way."""
+
+
+class Abandoned(BaseException):
+    """Ends a model's call between two of its steps, once nobody wants the result."""
+
+
+@dataclass(eq=False)
+class Claim:
+    """What a thread needs the cores for. Both may change while it waits, and any thread may ask them."""
+
+    urgency: Callable[[], Urgency] = lambda: Urgency.AWAITED
+    abandoned: Callable[[], bool] = lambda: False
 
 
 class _Thread(threading.local):
-    urgency = Urgency.AWAITED
+    def __init__(self) -> None:
+        self.claim = Claim()
 
 
 class Cores:
@@ -22,9 +38,9 @@ class Cores:
     def __init__(self) -> None:
         self._thread = _Thread()
         self._changed = threading.Condition()
-        self._waiting: list[tuple[Urgency, int]] = []
-        self._tickets = count()
-        self._holder: Urgency | None = None
+        self._waiting: list[Claim] = []
+        self._held = False
+        self._last_thread, self._last_urgency, self._freed_at = 0, Urgency.SPARE, 0.0
         self._load = self._load_at = 0.0
 
     @property
@@ -33,30 +49,41 @@ class Cores:
         with self._changed:
             return self._update_load() > _STRAINED
 
-    def set_urgency(self, urgency: Urgency) -> None:
-        """Of the calling thread's next steps."""
-        self._thread.urgency = urgency
+    def locked(self) -> bool:
+        return self._held
+
+    def claim(self, claim: Claim) -> None:
+        """For the calling thread's next steps."""
+        self._thread.claim = claim
 
     def __enter__(self) -> None:
-        place = self._thread.urgency, next(self._tickets)
+        claim = self._thread.claim
         with self._changed:
-            self._waiting.append(place)
+            self._waiting.append(claim)
             try:
-                self._changed.wait_for(lambda: self._holder is None and min(self._waiting) == place)
+                while not (claim.abandoned() or self._goes_to(claim)):
+                    self._changed.wait(None if self._held else _BREATH)
             finally:  # Ctrl-C may end the wait
-                self._waiting.remove(place)
-                self._changed.notify_all()
+                self._waiting.remove(claim)
+            if claim.abandoned():
+                raise Abandoned
             self._update_load()
-            self._holder = place[0]
+            self._held, self._last_thread, self._last_urgency = True, threading.get_ident(), claim.urgency()
 
     def __exit__(self, *_: object) -> None:
         with self._changed:
             self._update_load()
-            self._holder = None
+            self._held, self._freed_at = False, time.monotonic()
             self._changed.notify_all()
 
+    def _goes_to(self, claim: Claim) -> bool:
+        if self._held or min(self._waiting, key=lambda each: each.urgency()) is not claim:
+            return False
+        outranked = self._last_urgency < claim.urgency() and self._last_thread != threading.get_ident()
+        return not outranked or time.monotonic() - self._freed_at >= _BREATH
+
     def _update_load(self) -> float:
-        now, needed = time.monotonic(), self._holder not in (None, Urgency.SPARE)
+        now, needed = time.monotonic(), self._held and self._last_urgency != Urgency.SPARE
         self._load = needed + (self._load - needed) * math.exp((self._load_at - now) / _MEMORY)
         self._load_at = now
         return self._load

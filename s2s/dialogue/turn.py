@@ -12,6 +12,7 @@ from s2s.dialogue.work import (
     Frame,
     Judge,
     Outbox,
+    Prioritize,
     Result,
     Transcribe,
     describe,
@@ -131,6 +132,8 @@ class Turn:
                 self._seal(reading)
             else:
                 self._glance = reading
+                if self.announced and not reading.transcript:
+                    self.out.put(Prioritize(reading.job, Urgency.SPARE))
 
     def abandon(self) -> None:
         self._stop_judging()

@@ -5,6 +5,7 @@ from collections.abc import Generator
 from dataclasses import dataclass
 
 from s2s.contracts import Urgency
+from s2s.cores import Abandoned, Claim
 from s2s.machine import all_cores
 
 STRAIN_POLL = 0.05
@@ -52,9 +53,21 @@ class Worker:
                 job.steps.close()
                 job = None
                 continue
-            all_cores.set_urgency(job.urgency)
-            if next(job.steps, StopIteration) is StopIteration:
+            if not self._step(job):
                 job = None
+
+    def _step(self, job: Job) -> bool:
+        """Whether the job has more to do. The step is as urgent as any job that has to wait for it."""
+
+        def urgency() -> Urgency:
+            return min([job.urgency, *(each.urgency for each in self._jobs[:] if not each.cancelled)])
+
+        all_cores.claim(Claim(urgency, lambda: job.cancelled))
+        try:
+            next(job.steps)
+        except (StopIteration, Abandoned):
+            return False
+        return True
 
     def _next(self, unfinished: Job | None) -> Job | None:
         with self._changed:

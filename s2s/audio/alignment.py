@@ -19,6 +19,7 @@ class Alignment:
 
     def __init__(self, latency: float) -> None:
         """`latency` is what the devices report. An echo must not come first, so little of it is trusted."""
+        self.shifts = 0
         self._usual = round(latency / 4 * LISTENING_RATE)
         self._heard: Audio = np.zeros(0, np.float32)
         self._played: Audio = np.zeros(0, np.float32)
@@ -44,4 +45,5 @@ class Alignment:
 
     def _shift(self, excess: int) -> None:
         self._played = self._played[excess:] if excess >= 0 else np.pad(self._played, (-excess, 0))
+        self.shifts += bool(excess)
         self._surpluses, self._until_check = [], _WINDOW

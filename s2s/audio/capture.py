@@ -14,11 +14,19 @@ class Capture:
         self._played = Resampler(speaker_rate, LISTENING_RATE)
         self._alignment = Alignment(latency)
         self._remover = EchoRemover() if cancel_echo else None
+        self._skips = 0
 
-    def push(self, heard: Audio, played: list[Audio]) -> list[Block]:
-        """`played` is all that the speaker has taken since the last call, silence included."""
+    def push(self, heard: Audio, played: list[Audio], skips: int = 0) -> list[Block]:
+        """`played` is all that the speaker has taken since the last call, silence included.
+
+        `skips` counts the times so far that either device has lost sound.
+        """
         heard = self._heard.push(np.nan_to_num(heard))
         if self._remover is None:
             return [Block(heard, False)]
         reference = self._played.push(np.concatenate(played)) if played else heard[:0]
-        return self._remover.push(*self._alignment.push(heard, reference))
+        heard, reference = self._alignment.push(heard, reference)
+        if (skips := skips + self._alignment.shifts) != self._skips:
+            self._skips = skips
+            self._remover.skipped()
+        return self._remover.push(heard, reference)

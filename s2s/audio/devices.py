@@ -1,9 +1,11 @@
 """Finding sound devices."""
 
+import ctypes
 import re
 from collections.abc import Container, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from typing import Any, Literal
 
 from s2s.config import AudioArguments
@@ -38,7 +40,15 @@ def portaudio() -> Any:
         raise NoSound(f"PortAudio is not installed. Install it with {fix}.") from error
     except Exception as error:  # its own error class is lost with the failed import
         raise NoSound(f"{error}. Check that the system's sound server is running.") from error
+    _quiet_alsa()
     return sounddevice
+
+
+@cache
+def _quiet_alsa() -> None:
+    """ALSA prints each underrun into the terminal. Any C function that does nothing may take its messages."""
+    with suppress(OSError):
+        ctypes.CDLL("libasound.so.2").snd_lib_error_set_handler(ctypes.CDLL(None).getpid)
 
 
 def devices(kind: Kind) -> list[Device]:

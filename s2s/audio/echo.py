@@ -25,7 +25,7 @@ _TAIL = LONGEST_DELAY + 50
 _HINDSIGHT = 16
 """Sound that seems to be echo waits this long, in case it proves to be the soft start of a word."""
 _BETWEEN_SYLLABLES = 20
-_CONFIRMED = 3
+_CONFIRMED = 2
 """It takes as long to notice that the volume was turned up."""
 
 # In multiples of the predicted power:
@@ -35,6 +35,7 @@ _UNDER_A_VOICE = 1.5
 """While the user speaks, a little echo does less harm than holes in the words."""
 _USER_STARTS, _USER_GOES_ON = 2, 1
 _OVER_NOISE = 20
+_MARGINS = np.array([_CHANCE_PEAK, _UNDER_A_VOICE], np.float32)
 
 
 class Block(NamedTuple):
@@ -81,6 +82,11 @@ class EchoRemover:
         self._waiting = both
         return blocks
 
+    def skipped(self) -> None:
+        """A device lost some sound, so the echo's delay may have changed. Nothing is sure for a while."""
+        if self._path.delay is not None:
+            self._age = -_LEARNING
+
     def _hop(self, heard: Audio, played: Audio, audible: bool) -> list[Block]:
         start = OVERLAP if self._silent == _TAIL else 0  # what came before has passed untouched
         self._silent = 0 if audible else self._silent + 1
@@ -109,23 +115,23 @@ class EchoRemover:
         spectra = np.fft.rfft(self._windows * WINDOW)
         heard_power, played_power, kept_power = np.abs(spectra) ** 2
         echo = self._path.predict(heard, played, spectra[0], played_power)
-        wanted = np.maximum(
-            kept_power, heard_power - np.outer(np.float32([_CHANCE_PEAK, _UNDER_A_VOICE]), echo)
-        )
+        if self._path.moved:
+            self._canceller.reset()  # a new one removes too much, but a misled one removes nothing
+        wanted = np.maximum(kept_power, heard_power - np.outer(_MARGINS, echo))
         if self._path.delay is not None and self._age >= self._path.delay // HOP + _LEARNING:
             self._listen_for_user(wanted[0], echo)
         else:
-            wanted[0] = kept_power
+            wanted[0], self._user = kept_power, max(0, self._user - 1)
 
         swallowed = (np.sqrt(wanted) - np.sqrt(kept_power)) / (np.sqrt(heard_power) + 1e-9)
-        restored = np.fft.irfft(spectra[0] * swallowed) * WINDOW
+        restored = np.fft.irfft(spectra[0] * swallowed).astype(np.float32) * WINDOW
         restored[:, :OVERLAP] += self._overlaps
         self._overlaps = restored[:, HOP:]
         as_echo, as_user = cancelled + restored[:, :HOP]
         return _Versions(as_echo, as_user, self._windows[0, :HOP])
 
     def _listen_for_user(self, left: Audio, echo: Audio) -> None:
-        if self._path.grew:
+        if self._path.grew or self._path.moved:
             self._user, self._left = 0, 0.0
         explained = float(echo[VOICE].sum())
         self._left = (self._left + float(left[VOICE].sum())) / 2

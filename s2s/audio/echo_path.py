@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 
 from s2s.contracts import LISTENING_RATE, Audio
 
-Spectrum = NDArray[np.complex64]
+Spectrum = NDArray[np.complexfloating]
 
 HOP = LISTENING_RATE // 100
 OVERLAP = 128
@@ -21,8 +21,6 @@ LONGEST_DELAY = 50
 """WebRTC's canceller looks no further either."""
 _MEMORY, _COMPARED, _REFIT = 300, 128, 10
 
-_ECHO_PEAK, _MOVED_PEAK = 12, 18
-"""How many times its spread a peak of the correlation must be to show an echo, and to move one."""
 _DECAY = 0.8
 """The power left after a hop, in a room that rings for 0.6 s."""
 _DISTORTION = 0.1
@@ -32,6 +30,19 @@ _SMOOTHING = np.full(7, 1 / 7, np.float32)
 _SURPRISE = 4
 """A bin with this many times the predicted power is checked for being in phase with the speaker."""
 _IN_PHASE, _SIGNIFICANT = 0.4, 4.5
+
+
+def _last(hops: int) -> Audio:
+    """A window on the newest sound. Its edges are soft, or the cuts on the two sides would match."""
+    end = _COMPARED * HOP
+    corners = [end - hops * HOP, end - (hops - 1) * HOP, end - HOP, end]
+    return np.interp(np.arange(end), corners, [0, 1, 1, 0]).astype(np.float32)
+
+
+# What is compared of the microphone and of the speaker, and how many times its spread a peak must be.
+# A long look finds a faint echo; a short one keeps up when a device skips.
+_SEARCHING = np.stack([_last(_COMPARED), _last(_COMPARED)]), 12
+_FOLLOWING = np.stack([_last(25), _last(_COMPARED)]), 14
 
 
 class EchoPath:
@@ -44,6 +55,8 @@ class EchoPath:
         """The power of the room at its quieter moments."""
         self.grew = False
         """The echo has just become louder: the volume was turned up, or the speaker came nearer."""
+        self.moved = False
+        """Its delay has just changed."""
         self._gain: Audio = np.zeros(_BINS, np.float32)
         self._waves = np.zeros((2, _COMPARED * HOP), np.float32)
         self._heard = np.zeros((_MEMORY, _BINS), np.float32)
@@ -58,7 +71,7 @@ class EchoPath:
         self._waves = np.concatenate([self._waves[:, HOP:], [heard, played]], axis=1)
         self._heard[now % _MEMORY] = power = np.abs(spectrum) ** 2
         ringing[now % len(ringing)] = np.maximum(played_power, _DECAY * ringing[(now - 1) % len(ringing)])
-        self._hops += 1
+        self._hops, self.moved = self._hops + 1, False
         if self._hops % _REFIT == 0:
             self._find_delay()
         if self.delay is None:
@@ -78,16 +91,14 @@ class EchoPath:
 
     def _find_delay(self) -> None:
         """By correlation with every frequency up to 4 kHz weighted alike (GCC-PHAT)."""
-        waves, edge = self._waves.copy(), np.linspace(0, 1, HOP)  # or the two cuts would match each other
-        waves[:, :HOP] *= edge
-        waves[:, -HOP:] *= edge[::-1]
-        heard, played = np.fft.rfft(waves)[:, : _COMPARED * HOP // 4 + 1]
+        window, least = _SEARCHING if self.delay is None else _FOLLOWING
+        heard, played = np.fft.rfft(self._waves * window)[:, : _COMPARED * HOP // 4 + 1]
         match = np.fft.irfft(_unit(heard * played.conj()))[: min(LONGEST_DELAY, self._hops) * HOP // 2] ** 2
-        peak, delay = np.sqrt(match.max() / (match.mean() + 1e-12)), 2 * int(match.argmax())
-        if self.delay is None:
-            self.delay = delay if peak > _ECHO_PEAK else None
-        elif peak > _MOVED_PEAK and abs(delay - self.delay) > HOP // 4:
-            self.delay = delay
+        delay = 2 * int(match.argmax())
+        if match.max() > least**2 * match.mean() and (
+            self.delay is None or abs(delay - self.delay) > HOP // 4
+        ):
+            self.moved, self.delay = self.delay is not None, delay
 
     def _fit_levels(self, sounded: NDArray[np.int64]) -> None:
         """Quantiles, unlike means, hardly move when the user says a word over the echo."""

@@ -47,7 +47,7 @@ class LocalAudioStreamer:
             | {"input_device": input_device, "output_device": output_device}
         )
         self._report = report
-        self._blocks: queue.Queue[tuple[Audio, list[Audio]]] = queue.Queue(_MOST_BLOCKS)
+        self._blocks: queue.Queue[tuple[Audio, list[Audio], int]] = queue.Queue(_MOST_BLOCKS)
         self._lost: dict[Stream, float] = {}
         self._closing = False
         self._thread: threading.Thread | None = None
@@ -106,7 +106,8 @@ class LocalAudioStreamer:
 
     def _captured(self, samples: Audio) -> None:
         with suppress(queue.Full):
-            self._blocks.put_nowait((samples, self._speaker.take_played()))
+            skips = self._microphone.skips + self._speaker.skips
+            self._blocks.put_nowait((samples, self._speaker.take_played(), skips))
 
     def _begin_capture(self) -> None:
         self._capture = Capture(

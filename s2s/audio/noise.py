@@ -28,7 +28,8 @@ class NoiseReducer:
         self._held = np.concatenate([self._held, samples])
         if not (blocks := self._blocks.push(samples)):
             return samples[:0]
-        cleaned = self._suppressor.process(np.concatenate(blocks))[self._stale :]
+        whole: Audio = np.concatenate(blocks)
+        cleaned = self._suppressor.process(whole)[self._stale :]
         self._held, self._stale = self._held[len(cleaned) :], 0
         return cleaned
 

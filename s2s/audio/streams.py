@@ -26,6 +26,8 @@ _MOST_BLOCKS = 1000
 class Stream:
     def __init__(self, kind: Kind, arguments: AudioArguments, callback: Callable[..., None]) -> None:
         self.chosen = arguments.device(kind) is not None
+        self.skips = 0
+        """Times that it was served too late, and lost sound."""
         self._kind, self._arguments, self._callback = kind, arguments, callback
         self._device = find_device(kind, arguments)
         self._others = {device.name for device in devices(kind)} - {self._device.name}
@@ -91,6 +93,7 @@ class Stream:
 
     def _exchange(self, block: Audio, _count: int, _time: Any, status: Any) -> None:
         self._missed = 0
+        self.skips += status.input_overflow or status.output_underflow
         self._callback(block, status)
 
     def _finish(self) -> None:
@@ -120,6 +123,7 @@ class Speaker(Stream):
         self._buffer_seconds = min(1.5 * self._buffer_seconds, _LONGEST_BUFFER_SECONDS)
         self.finish()
         self.open()
+        self.skips += 1
 
     def take_played(self) -> list[Audio]:
         """The blocks given to the device since the last call."""

@@ -1,9 +1,11 @@
 """Plays a tone through a real `LocalAudioStreamer`, then one that is interrupted, and prints what came back.
 
+Given a file of speech, it plays that with the canceller on, and prints what share passed for a user's.
 It is a process of its own because PortAudio reads its environment once.
 """
 
 import json
+import sys
 import time
 
 import numpy as np
@@ -27,6 +29,21 @@ def seconds_of_tone(heard):
             return loud.sum() / 100, np.abs(np.fft.rfft(samples)).argmax() * 16_000 / len(samples)
 
 
+def share_let_through(reply):
+    heard, failures = [], []
+    streamer = LocalAudioStreamer()
+    streamer.start(lambda samples, echo=False: heard.append(samples * (not echo)), failures.append, 16_000)
+    while len(heard) < 20:
+        time.sleep(0.01)
+    streamer.play(reply)
+    streamer.flush()
+    while streamer.position < len(reply) / 16_000 - 0.01:
+        time.sleep(0.05)
+    streamer.close()
+    assert not failures and sum(map(len, heard)) > len(reply) / 2
+    return np.square(np.concatenate(heard)).sum() / np.square(reply).sum()
+
+
 def main():
     heard, failures = [], []
     streamer = LocalAudioStreamer(blocksize=256, sample_rate=24_000, echo_cancellation=False)
@@ -48,4 +65,7 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    if sys.argv[1:]:
+        print(share_let_through(np.load(sys.argv[1])))
+    else:
+        main()

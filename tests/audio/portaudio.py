@@ -13,8 +13,12 @@ def wait_for(condition):
         time.sleep(0.002)
 
 
+def status(late=False):
+    return SimpleNamespace(input_overflow=False, output_underflow=late)
+
+
 class FussyPortAudio:
-    """Each device takes one rate, and stereo only. Like the real one, it sees new devices only at a restart."""
+    """Each device takes one rate, and stereo only. New devices are seen only at a restart."""
 
     class PortAudioError(Exception):
         pass
@@ -56,11 +60,11 @@ class FussyPortAudio:
 
     def record(self, samples):
         for block in np.array_split(np.stack([samples, samples], axis=1), len(samples) // 256):
-            self.streams["input"].callback(block, len(block), None, None)
+            self.streams["input"].callback(block, len(block), None, status())
 
     def pull(self, blocks, size=480, late=False):
         played = np.ones((blocks, size, 2), np.float32)
         for block in played:
-            self.streams["output"].callback(block, size, None, SimpleNamespace(output_underflow=late))
+            self.streams["output"].callback(block, size, None, status(late))
         np.testing.assert_array_equal(played[..., 0], played[..., 1])
         return played[..., 0].ravel()

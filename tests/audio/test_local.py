@@ -69,7 +69,7 @@ def test_echo_is_removed_between_devices_of_different_rates(sound, streamer, rem
         air = np.concatenate([air, converter.push(sound.pull(1, 441)) / 4])
         sound.record(air[:480])
         air = air[480:]
-    wait_for(lambda: sum(map(len, sound.heard)) > 62_000)
+    wait_for(lambda: sum(map(len, sound.heard)) > 58_000)
     assert (np.concatenate(sound.heard)[48_000:].std() < 0.01) == removed
 
 

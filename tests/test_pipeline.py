@@ -49,6 +49,14 @@ def test_stop_ends_a_reply_from_another_thread():
     assert not running.is_alive() and streamer.closed.is_set()
 
 
+def test_text_may_be_typed_while_the_devices_open():
+    streamer, events = FakeStreamer(silence(0)), Listener()
+    pipeline, start = fake_pipeline(streamer, on_event=events), streamer.start
+    streamer.start = lambda *arguments: (pipeline.send_text("Hello."), start(*arguments))
+    pipeline.run()
+    assert len(events.all(ReplyEnded)) == 1 and not streamer.silenced
+
+
 def test_a_failed_microphone_is_raised():
     streamer = FakeStreamer(silence(1))
     streamer.start = lambda hear, ended, rate: ended(S2SError("Unplugged."))

@@ -13,7 +13,7 @@ from typing import TextIO, cast
 from prompt_toolkit import PromptSession
 from prompt_toolkit.application import get_app_session
 from prompt_toolkit.buffer import Buffer
-from prompt_toolkit.filters import Condition
+from prompt_toolkit.filters import Always, Condition
 from prompt_toolkit.formatted_text import StyleAndTextTuples
 from prompt_toolkit.key_binding import KeyBindings, KeyPressEvent
 from prompt_toolkit.patch_stdout import StdoutProxy
@@ -91,6 +91,8 @@ class Keyboard:
         )
         self._prompt.default_buffer.accept_handler = self._send
         self._prompt.app.min_redraw_interval = _REDRAW_GAP
+        for window in self._prompt.layout.find_all_windows():
+            window.wrap_lines = Always()  # otherwise the lines above the cursor are cut at the screen's edge
 
     def write(self, text: str) -> None:
         """Whole lines are printed. The rest stays above the prompt until it is whole."""

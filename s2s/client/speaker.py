@@ -39,6 +39,8 @@ class Speaker:
 
     def silence(self) -> list[Truncate]:
         """Returns the reports that keep unheard words out of the history."""
+        if not self._said:  # the streamer may not even have started
+            return []
         reports = []
         with self._lock:
             dropped = self._streamer.silence()

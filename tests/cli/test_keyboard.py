@@ -9,6 +9,7 @@ import signal
 import subprocess
 import sys
 import termios
+import time
 from contextlib import contextmanager
 
 import pytest
@@ -27,6 +28,10 @@ class Terminal:
         self.raw, self.shown, self._seen = "", "", 0
 
     def press(self, keys):
+        # While a line is printed, Ctrl-C is a signal, which a terminal with no session sends to nobody.
+        while not self.is_raw:
+            assert self.process.poll() is None
+            time.sleep(0.01)
         os.write(self._keys, keys.encode())
 
     def until(self, text):
@@ -77,7 +82,6 @@ def speak(environment):
 def test_typing_and_mute_and_then_ctrl_c_restores_the_terminal_and_keeps_the_recording(environment, tmp_path):
     with talk(environment, "--record", recording := tmp_path / "call.wav") as terminal:
         terminal.until("[listening]")
-        assert terminal.is_raw
         terminal.press("\t")
         terminal.until("muted]")
         speak(environment)

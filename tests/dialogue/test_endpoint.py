@@ -27,6 +27,7 @@ from s2s.dialogue.endpoint import (
         ("First the lights,", "en", UNFINISHED),
         ("Let me think...", "en", UNFINISHED),
         ("Please tell me.", "en", UNSURE),
+        ("Wait.", "en", UNSURE),
         ("Help me.", "en", FINISHED),
         ("It's 415.", "en", UNSURE),
         ("That is J-O-H.", "en", UNSURE),

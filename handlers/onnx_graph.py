@@ -73,11 +73,12 @@ class Graph:
         return self.op("com.microsoft.MatMulNBits", *inputs, **layout, accuracy_level=_INT8_ACTIVATIONS)
 
     def read_tokens(self, embedding: Any) -> tuple[str, str]:
-        """Declare the inputs that `CachedDecoder` feeds. Returns the new tokens' vectors and positions."""
-        tokens = self.input("tokens", np.int64, 1, "new")
-        positions = self.input("positions", np.int32, "new")
-        self._last = self.op("Gather", positions, np.array([-1]))
-        self._length = self.op("Add", self._last, np.array(1, np.int32))
+        """Declare the inputs that `Decoder` feeds. Returns the new tokens' vectors and positions."""
+        tokens = self.input("tokens", np.int64, "sequences", "new")
+        positions = self.input("positions", np.int32, "all_new")
+        by_sequence = self.op("Reshape", positions, self.op("Shape", tokens))
+        self._last = self.op("Gather", by_sequence, np.array(-1), axis=1)
+        self._length = self.op("Add", self.op("ReduceMax", self._last), np.array(1, np.int32))
         levels, scales = _quantised(array(embedding.weight))
         rows = self.op("Cast", self.op("Gather", levels, tokens), to=onnx.TensorProto.FLOAT)
         return self.op("Mul", rows, self.op("Gather", scales, tokens)), positions
@@ -92,7 +93,7 @@ class Graph:
     ) -> str:
         """Causal attention. `parts` are queries, keys and values, or all three packed into the first."""
         names = [f"{kind}{len(self._nodes)}" for kind in ("keys", "values")]
-        cache = [self.input(name, np.float32, 1, cached_heads, "room", head_size) for name in names]
+        cache = [self.input(name, np.float32, "sequences", cached_heads, "room", head_size) for name in names]
         inputs = *parts, *cache, self._last, self._length, *rotation
         layout = {"num_heads": heads, "kv_num_heads": cached_heads, "do_rotary": int(bool(rotation))}
         attended, *updated = self.ops("com.microsoft.GroupQueryAttention", 3, *inputs, **layout)

@@ -9,8 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from s2s import machine
-
 
 def open_session(model: Path, threads: int) -> Any:
     import onnxruntime
@@ -25,42 +23,38 @@ def open_session(model: Path, threads: int) -> Any:
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
-class CachedDecoder:
-    """One sequence's way through a decoder that `Graph` wrote, with `room` for so many tokens."""
+Arrays = Mapping[str, NDArray[Any]]
 
-    def __init__(self, session: Any, room: int, fixed_inputs: Mapping[str, Any] | None = None) -> None:
+
+def empty_caches(session: Any, sequences: int, room: int) -> Arrays:
+    """For a decoder that `Graph` wrote, each shaped (sequences, heads, room for tokens, head size)."""
+    caches = (each for each in session.get_inputs() if "room" in each.shape)
+    return {each.name: _lazy_zeros([sequences, each.shape[1], room, each.shape[3]]) for each in caches}
+
+
+class Decoder:
+    """A decoder bound to its caches. Each is both input and output, so nothing is copied."""
+
+    def __init__(self, session: Any, caches: Arrays, fixed_inputs: Arrays | None = None) -> None:
         from onnxruntime import OrtValue
 
-        self._session = session
-        self._length = 0
-        self._binding = session.io_binding()
-        self._values = {
-            name: OrtValue.ortvalue_from_numpy(value) for name, value in (fixed_inputs or {}).items()
-        }
+        self._session, self._binding = session, session.io_binding()
+        inputs = {**caches, **(fixed_inputs or {})}
+        self._values = {name: OrtValue.ortvalue_from_numpy(value) for name, value in inputs.items()}
         self._binding.bind_output("logits")  # first among the outputs
-        for cache in session.get_inputs():
-            if "room" in cache.shape:
-                # One buffer is both input and output, so nothing is copied and rewinding is free.
-                buffer = _lazy_zeros([room if size == "room" else size for size in cache.shape])
-                self._values[cache.name] = OrtValue.ortvalue_from_numpy(buffer)
-                self._binding.bind_ortvalue_output(f"new_{cache.name}", self._values[cache.name])
         for name, value in self._values.items():
             self._binding.bind_ortvalue_input(name, value)
+            if name in caches:
+                self._binding.bind_ortvalue_output(f"new_{name}", value)
 
-    def rewind(self, length: int) -> int:
-        self._length = length
-        return length
-
-    def read(self, tokens: Sequence[int]) -> NDArray[np.float32]:
-        """Add tokens. Returns rows of logits, of which the last is for the token that comes next."""
-        length = self._length + len(tokens)
-        self._binding.bind_cpu_input("tokens", np.array([tokens], np.int64))
-        self._binding.bind_cpu_input("positions", np.arange(self._length, length, dtype=np.int32))
+    def run(self, tokens: Sequence[Sequence[int]], starts: Sequence[int]) -> NDArray[np.float32]:
+        """Write each sequence's tokens from its start on. Its last row of logits is for the next token."""
+        positions = np.add.outer(starts, np.arange(len(tokens[0]))).astype(np.int32)
+        self._binding.bind_cpu_input("tokens", np.array(tokens, np.int64))
+        self._binding.bind_cpu_input("positions", positions.ravel())
         self._binding.bind_output("logits")
-        with machine.all_cores:
-            self._session.run_with_iobinding(self._binding)
-        self._length = length
-        logits: NDArray[np.float32] = self._binding.get_outputs()[0].numpy()[0].copy()
+        self._session.run_with_iobinding(self._binding)
+        logits: NDArray[np.float32] = self._binding.get_outputs()[0].numpy().copy()
         return logits
 
 

@@ -86,6 +86,6 @@ def _calls(value: Any) -> Iterator[ToolCall]:
                 arguments = json_object(arguments)
             if not isinstance(arguments, dict):
                 raise BrokenCall
-            yield ToolCall(name, json.dumps(arguments, ensure_ascii=False))
+            yield ToolCall(name, json.dumps(arguments, ensure_ascii=False, allow_nan=False))
         case _:
             raise BrokenCall

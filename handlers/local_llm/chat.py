@@ -1,4 +1,4 @@
-"""One conversation with the local model: a cache, reused as far as the prompt is unchanged."""
+"""One conversation with the local model: sampling its words, and finding its tool calls."""
 
 from collections.abc import Generator, Iterable, Iterator
 from dataclasses import replace
@@ -11,27 +11,27 @@ from s2s.contracts import Prompt, S2SError, ToolCall, Usage
 
 from ..chat_format import MissingTools, offered
 from .calls import CallReader
-from .model import Logits, Model
+from .memory import Memory
+from .model import Logits
 from .prompt import Prompter, shared_length
 
 if TYPE_CHECKING:
     from .handler import LocalLLMArguments
 
 _LEAST_CHANCE = 0.1  # of the best token's; a small model's long tail is nonsense
+_WORTH_SHARING = 64  # tokens
 
 
 class LocalChat:
     def __init__(
         self,
-        model: Model,
+        memory: Memory,
         prompter: Prompter,
         arguments: "LocalLLMArguments",
         context: int,
         missing_tools: MissingTools,
     ) -> None:
-        self._cache = model.cache()
-        self._cached: list[int] = []
-        self._stride = model.stride
+        self._memory = memory
         self._prompter = prompter
         self._arguments = arguments
         self._context = context
@@ -39,9 +39,10 @@ class LocalChat:
         self._random = np.random.default_rng()
 
     def prepare(self, prompt: Prompt) -> Iterable[None]:
-        tokens = self._prompter.opening(prompt)[: self._context]
-        while shared_length(self._cached, tokens) < len(tokens):
-            self._advance(tokens)
+        tokens = self._prompter.opening(prompt)[: self._context - 1]
+        opening = self._opening(prompt, tokens)
+        while not self._memory.holds(tokens):
+            self._memory.advance(tokens, opening)
             yield
 
     def reply(self, prompt: Prompt) -> Generator[str | ToolCall | Usage, None, None]:
@@ -75,32 +76,27 @@ class LocalChat:
         prompter, tokens = self._prompter, self._prompter.whole(prompt)
         if len(tokens) >= self._context:
             raise S2SError(f"The prompt has {len(tokens)} tokens, and llm.context allows {self._context}.")
-        yield (usage := Usage(input=len(tokens), cached=self._rewind(tokens)))
+        opening = self._opening(prompt, tokens)
+        yield (usage := Usage(input=len(tokens), cached=self._memory.rewind(tokens, opening)))
         text = DecodeStream(skip_special_tokens=not markers)
         for _ in range(min(prompt.max_tokens or self._arguments.max_tokens, self._context - len(tokens))):
-            while (logits := self._advance(tokens)) is None:
+            while (logits := self._memory.advance(tokens, opening)) is None:
                 yield ""
             token = self._sample(logits)
             if token in prompter.stop_tokens:
                 return
             tokens.append(token)
+            self._memory.expect(token)
             yield (usage := replace(usage, output=usage.output + 1))
             if token not in prompter.silent_tokens:
                 yield text.step(prompter.tokenizer, token) or ""
         yield replace(usage, cut_short=True)
 
-    def _rewind(self, tokens: list[int]) -> int:
-        kept = self._cache.rewind(min(shared_length(self._cached, tokens), len(tokens) - 1))
-        del self._cached[kept:]
-        return kept
-
-    def _advance(self, tokens: list[int]) -> Logits | None:
-        """Bring the cache one step nearer to these tokens, whatever it held. Once there, score the next."""
-        kept = self._rewind(tokens)
-        new = tokens[kept : kept + self._stride]
-        logits: Logits = self._cache.read(new)[-1]
-        self._cached += new
-        return logits if len(self._cached) == len(tokens) else None
+    def _opening(self, prompt: Prompt, tokens: list[int]) -> int:
+        """How many of the tokens are instructions and tools, if they are enough to be worth sharing."""
+        fixed = replace(prompt, messages=[each for each in prompt.messages[:1] if each.role == "system"])
+        length = min(shared_length(self._prompter.opening(fixed)[:-1], tokens), len(tokens) - 1)
+        return length if length >= _WORTH_SHARING else 0
 
     def _sample(self, logits: Logits) -> int:
         if not self._arguments.temperature:

@@ -49,11 +49,12 @@ class LocalLLMHandler:
         self._files()
 
     def load(self) -> None:
+        from .memory import Openings
         from .prompt import Prompter
 
         checkpoint, graph, context = self._files()
         self._room = context - min(self.arguments.max_tokens, context // 4)
-        self._context = context
+        self._context, self._openings = context, Openings()
         self._missing_tools = MissingTools(f"The LLM {self._name} cannot call tools.")
         with hub.loading(self._name):
             self._prompter = Prompter(checkpoint, _TEMPLATES_FOR_TOOLS.get(Path(self._name).name))
@@ -71,8 +72,10 @@ class LocalLLMHandler:
 
     def chat(self) -> Chat:
         from .chat import LocalChat
+        from .memory import Memory
 
-        return LocalChat(self._model, self._prompter, self.arguments, self._context, self._missing_tools)
+        memory = Memory(self._model, self._openings)
+        return LocalChat(memory, self._prompter, self.arguments, self._context, self._missing_tools)
 
     def fullness(self, prompt: Prompt) -> float:
         return len(self._prompter.opening(prompt)) / self._room

@@ -1,7 +1,7 @@
 """What the handler needs of a runtime."""
 
 from collections.abc import Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +17,14 @@ class Cache(Protocol):
 
     def read(self, tokens: Sequence[int]) -> Logits:
         """Add tokens. The last row of the result scores every token that could come next."""
+
+    def expect(self, token: int) -> None:
+        """This token will be read next, so a step for another conversation may take it along."""
+
+    def save(self) -> Any:
+        """A copy of what it holds."""
+
+    def restore(self, saved: Any) -> None: ...
 
 
 class Model(Protocol):

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -44,6 +45,17 @@ class _Cache:
             except (ValueError, RuntimeError):  # a recurrent state, or a full sliding window, cannot go back
                 self._past, self._length = None, 0
         return self._length
+
+    def expect(self, token: int) -> None:
+        """Each conversation has steps of its own here."""
+
+    @torch.inference_mode()
+    def save(self) -> Any:
+        return deepcopy(self._past), self._length
+
+    @torch.inference_mode()
+    def restore(self, saved: Any) -> None:
+        self._past, self._length = deepcopy(saved)
 
     @torch.inference_mode()
     def read(self, tokens: Sequence[int]) -> Logits:

@@ -1,7 +1,7 @@
 """Whisper on ONNX Runtime, which spends almost nothing on the silence in its window."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ from s2s import machine
 from s2s.contracts import Audio
 
 from ..mel import HOP, log_mel
-from ..onnx_session import CachedDecoder, open_session
+from ..onnx_session import Decoder, empty_caches, open_session
 from .model import FULL_WINDOW, Decoded, softmax
 
 _POSITIONS = FULL_WINDOW // 2
@@ -62,13 +62,13 @@ class OnnxModel:
         return dict(zip(self._heard, heard, strict=True)) | {"log_counts": log_counts}
 
     def languages(self, encoded: dict[str, Any]) -> dict[str, float]:
-        (logits,) = CachedDecoder(self._decoder, 1, encoded).read([self._start])
+        (logits,) = self._reader(encoded, 1)([self._start])
         chances = softmax(logits[list(self._languages.values())])
         return dict(zip(self._languages, chances.tolist(), strict=True))
 
     def decode(self, encoded: dict[str, Any], prompt: list[int], limit: int) -> Decoded:
-        decoder = CachedDecoder(self._decoder, len(prompt) + limit, encoded)
-        rows = decoder.read(prompt)
+        read = self._reader(encoded, len(prompt) + limit)
+        rows = read(prompt)
         no_speech = float(softmax(rows[0])[self._no_speech])
         tokens: list[int] = []
         chances: list[float] = []
@@ -80,7 +80,20 @@ class OnnxModel:
             if token == self._end or len(tokens) == limit:
                 return Decoded(tokens, float(np.log(chances).mean()), no_speech, chances[:-1])
             tokens.append(token)
-            rows = decoder.read([token])
+            rows = read([token])
 
     def opening(self, encoded: dict[str, Any], prompt: list[int]) -> NDArray[np.float32]:
-        return softmax(CachedDecoder(self._decoder, len(prompt), encoded).read(prompt)[-1])
+        return softmax(self._reader(encoded, len(prompt))(prompt)[-1])
+
+    def _reader(self, encoded: dict[str, Any], room: int) -> Callable[[list[int]], NDArray[np.float32]]:
+        """A function that takes the next tokens of one transcript, and gives a row of logits for each."""
+        decoder, length = Decoder(self._decoder, empty_caches(self._decoder, 1, room), encoded), 0
+
+        def read(tokens: list[int]) -> NDArray[np.float32]:
+            nonlocal length
+            with machine.all_cores:
+                rows: NDArray[np.float32] = decoder.run([tokens], [length])[0]
+            length += len(tokens)
+            return rows
+
+        return read

@@ -14,6 +14,7 @@ from s2s_handlers.chat_format import MissingTools, offered, turn
 from s2s_handlers.local_llm import LocalLLMArguments
 from s2s_handlers.local_llm.chat import LocalChat
 from s2s_handlers.local_llm.handler import _TEMPLATES_FOR_TOOLS
+from s2s_handlers.local_llm.memory import Memory, Openings
 from s2s_handlers.local_llm.prompt import Prompter
 
 TYPES = {"city": {"type": "string"}, "days": {"type": "integer"}}
@@ -114,17 +115,28 @@ class Parrot:
 
     def __init__(self, prompter):
         self._tokenizer = prompter.tokenizer
-        self.chat = LocalChat(self, prompter, LocalLLMArguments(temperature=0), 2048, MissingTools(""))
+        self.chat = LocalChat(
+            Memory(self, Openings()), prompter, LocalLLMArguments(temperature=0), 2048, MissingTools("")
+        )
 
     def cache(self):
         return self
+
+    def expect(self, token):
+        self._script.pop(0)
+
+    def save(self):
+        pass
+
+    def restore(self, saved):
+        pass
 
     def rewind(self, length):
         return length
 
     def read(self, tokens):
         logits = np.zeros((1, self._tokenizer.get_vocab_size()), np.float32)
-        logits[0, self._script.pop(0) if self._script else 0] = 1
+        logits[0, self._script[0] if self._script else 0] = 1
         return logits
 
     def say(self, text, prompt=ASKED):
@@ -227,6 +239,12 @@ def test_with_tools_forbidden_none_is_shown_called_or_spoken(prompter_for):
 
 def test_a_garbled_call_fails(prompter_for):
     model = Parrot(prompter_for(template(TAGS)))
-    for garbled in ("{oops}</tool_call>", '{"name": ', '{"name": "clock", "arguments": [1]}', "7"):
+    for garbled in (
+        "{oops}</tool_call>",
+        '{"name": ',
+        '{"name": "clock", "arguments": [1]}',
+        "7",
+        '{"name": "clock", "arguments": {"a": NaN}}',
+    ):
         with pytest.raises(S2SError, match="cannot be read"):
             model.say(f"<tool_call>{garbled}")

@@ -1,5 +1,6 @@
 import json
 import shutil
+from itertools import zip_longest
 
 import numpy as np
 import pytest
@@ -12,7 +13,9 @@ from s2s_handlers.local_llm import LocalLLMArguments, LocalLLMHandler
 from s2s_handlers.local_llm.convert import convert
 from s2s_handlers.local_llm.onnx_model import OnnxModel, supports
 from s2s_handlers.local_llm.prompt import Prompter
+from s2s_handlers.local_llm.shelf import PLACES
 from s2s_handlers.local_llm.torch_model import TorchModel
+from s2s_handlers.onnx_session import Decoder
 
 SYSTEM = Message("system", "You know a lot about geography, and you answer questions.")
 FRANCE = [SYSTEM, Message("user", "What is the capital of France?")]
@@ -33,8 +36,8 @@ def answer(chat, messages, **more):
 
 
 def count_reads(chat):
-    read, counts = chat._cache.read, []
-    chat._cache.read = lambda tokens: counts.append(len(tokens)) or read(tokens)
+    read, counts = chat._memory._cache.read, []
+    chat._memory._cache.read = lambda tokens: counts.append(len(tokens)) or read(tokens)
     return counts
 
 
@@ -74,6 +77,35 @@ def test_a_discarded_guess_is_rolled_back(llm):
     assert answer(chat, ITALY) == answer(llm.chat(), ITALY)
     assert reads[0] <= 10
     assert "Paris" in words(guess)
+
+
+def test_replies_side_by_side_share_their_steps_and_nothing_else(llm, monkeypatch):
+    prompts = [FRANCE, ITALY, ITALY[1:], FRANCE[1:]]
+    alone = [answer(llm.chat(), messages) for messages in prompts]
+    *_, first, bystander, second, third = [llm.chat() for _ in range(PLACES + 4)]
+    answer(bystander, prompts[3])
+    run, widths = Decoder.run, []
+    monkeypatch.setattr(Decoder, "run", lambda *given: widths.append(len(given[1])) or run(*given))
+    replies = [
+        chat.reply(Prompt(each, max_tokens=12))
+        for chat, each in zip((first, second, third), prompts, strict=False)
+    ]
+    assert [words(pieces) for pieces in zip(*zip_longest(*replies), strict=True)] == alone[:3]
+    assert max(widths) > 1
+    assert answer(bystander, prompts[3]) == alone[3]
+
+
+def test_the_same_instructions_are_read_once_for_all_callers(llm):
+    def ask(instructions, question):
+        pieces = list(llm.chat().reply(Prompt([Message("system", instructions), question], max_tokens=12)))
+        return pieces[0].cached, words(pieces)
+
+    instructions = f"{SYSTEM.content} " * 6
+    cached, italy = ask(instructions, ITALY[1])
+    assert not cached and "Paris" in ask(instructions, FRANCE[1])[1]
+    cached, again = ask(instructions, ITALY[1])
+    assert cached > 64 and again == italy
+    assert not ask(instructions + "Be brief.", ITALY[1])[0]
 
 
 def test_a_long_prompt_is_read_in_short_steps(llm):
@@ -178,9 +210,13 @@ def test_each_runtime_agrees_with_transformers_after_rewinding(tmp_path, kind, e
     assert supports(json.loads((tmp_path / "config.json").read_text()), 256) == quick
     if quick:
         convert(tmp_path, tmp_path)
-    cache = (OnnxModel(tmp_path / "model.onnx", 256) if quick else TorchModel(tmp_path, "cpu")).cache()
-    cache.read([*tokens[:20], 99, 98, 97])
+    model = OnnxModel(tmp_path / "model.onnx", 256) if quick else TorchModel(tmp_path, "cpu")
+    other, cache = model.cache(), model.cache()
+    other.read([*tokens[:20], 99, 98, 97])
+    cache.restore(other.save())
     cache.read(tokens[cache.rewind(20) : -1])
+    other.expect(96)
+    cache.expect(tokens[-1])
     error = cache.read(tokens[-1:])[-1] - reference
     assert np.linalg.norm(error) < (0.05 if quick else 1e-4) * np.linalg.norm(reference)
 

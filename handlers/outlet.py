@@ -29,7 +29,12 @@ class Outlet:
     """Trims the leading silence, cuts chunks, says how far each one gets in the text, and ends once."""
 
     def __init__(
-        self, listener: SpeechListener, chunk_size: int, rate: int, through: Filter | None = None
+        self,
+        listener: SpeechListener,
+        chunk_size: int,
+        rate: int,
+        through: Filter | None = None,
+        trim: bool = True,
     ) -> None:
         self.ended = False
         self.seconds = 0.0
@@ -39,7 +44,7 @@ class Outlet:
         self.waited = 0.0
         self._listener, self._rate, self._through = listener, rate, through
         self._chunker = Chunker(chunk_size)
-        self._begun = False
+        self._begun = not trim
         self._hush: Audio = np.zeros(0, np.float32)
         self._spoken = 0
 

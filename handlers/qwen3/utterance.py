@@ -6,10 +6,11 @@ from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
 
-from s2s.audio.chunks import Chunker
-from s2s.contracts import Audio, SpeechChunk, SpeechEnd, SpeechListener
+from s2s.contracts import Audio, SpeechListener
 from s2s.text import PhraseSplitter
 
+from ..outlet import Outlet
+from ..stepped_tts import at_speed
 from .config import SAMPLE_RATE
 from .engine import Engine
 from .stream import Stream
@@ -19,33 +20,21 @@ _FULL_STOP = re.compile(r"[.!?…。！？]\W*\Z")
 
 
 class InChunks:
-    def __init__(self, size: int, speed: float, listener: SpeechListener) -> None:
-        self._chunker, self._listener = Chunker(size), listener
-        self._said, self._waited = 0, 0.0
-        self._tempo = None
-        if speed != 1:  # the model has no such control
-            from s2s.audio.tempo import Tempo
+    """The engine has trimmed the silence itself, since it must know when the first sound is out."""
 
-            self._tempo = Tempo(speed, SAMPLE_RATE)
+    def __init__(self, size: int, speed: float, listener: SpeechListener) -> None:
+        self._outlet = Outlet(listener, size, SAMPLE_RATE, at_speed(speed, SAMPLE_RATE), trim=False)
 
     def audio(self, samples: Audio, said: int, waited: float) -> int:
-        self._waited = waited
-        chunks = self._chunker.push(self._tempo.push(samples) if self._tempo else samples)
-        self._give(chunks, said)
-        return sum(map(len, chunks))
+        before, self._outlet.waited = self._outlet.seconds, waited
+        self._outlet.push(samples, [said])
+        return round((self._outlet.seconds - before) * SAMPLE_RATE)
 
     def end(self, error: Exception | None) -> None:
-        if not error:
-            rest = self._chunker.push(self._tempo.flush()) if self._tempo else []
-            self._give(rest + self._chunker.flush(), self._said)
-        self._listener(SpeechEnd(error))
-
-    def _give(self, chunks: list[Audio], said: int) -> None:
-        before, self._said = self._said, max(said, self._said)
-        for count, chunk in enumerate(chunks, 1):
-            self._listener(
-                SpeechChunk(chunk, before + (self._said - before) * count // len(chunks), self._waited)
-            )
+        if error:
+            self._outlet.end(error)
+        else:
+            self._outlet.finish()
 
 
 class Qwen3Utterance:

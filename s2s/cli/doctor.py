@@ -17,6 +17,8 @@ from s2s.cli.terminal import show
 from s2s.config import Settings
 from s2s.contracts import LISTENING_RATE, VAD_FRAME, Audio, Message, Prompt, S2SError
 from s2s.machine import best_device, threads
+from s2s.runtime.handlers import check_voices
+from s2s.server.keys import read_key
 from s2s.server.listener import Listener
 
 _SENTENCE = "The weather is lovely in the mountains today."
@@ -61,12 +63,13 @@ class _Doctor:
         return "the microphone and the speaker open"
 
     def port(self) -> str:
-        with closing(Listener(self._settings.server)) as listener:
+        with closing(Listener(self._settings.server, read_key(self._settings.server))) as listener:
             return f"{listener.address} is free"
 
     def tts(self) -> str:
         with closing(self._settings.tts.create()) as tts:
             tts.load()
+            check_voices(tts, self._settings.conversation.voices)
             self._speech = resample(synthesise(tts, _SENTENCE), tts.sample_rate, LISTENING_RATE)
         return f'said "{_SENTENCE}" in {len(self._speech) / LISTENING_RATE:.1f} s of audio'
 

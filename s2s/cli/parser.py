@@ -3,20 +3,23 @@
 import argparse
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from s2s.cli.terminal import complain
 
 
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(allow_abbrev=False, **options)  # a command would take --conf, and nobody read it
+
     def error(self, message: str) -> NoReturn:
         complain(f"{message}. See `{self.prog} --help`.")
         self.exit(2)
 
 
 def parse(argv: Sequence[str]) -> argparse.Namespace:
-    settings = _Parser(prog="s2s", add_help=False, allow_abbrev=False)
-    settings.add_argument("--config", type=Path, metavar="FILE.toml", help="a settings file")
+    settings = _Parser(prog="s2s", add_help=False)
+    settings.add_argument("--config", action="append", type=Path, metavar="FILE.toml", help="a settings file")
     settings.add_argument(
         "--set",
         action="append",
@@ -46,7 +49,14 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     )
     talk.add_argument("--output", type=Path, metavar="FILE", help="where to save the reply to --input")
     talk.add_argument("--url", help="talk to this Realtime server, and load no model here")
-    talk.add_argument("--tools", type=Path, metavar="FILE.py", help="offer this file's functions as tools")
+    talk.add_argument(
+        "--tools",
+        action="append",
+        default=[],
+        type=Path,
+        metavar="FILE.py",
+        help="offer this file's functions as tools; may be repeated",
+    )
     talk.add_argument("--push-to-talk", action="store_true", help="listen only when the space bar says so")
     talk.add_argument("--record", type=Path, metavar="FILE.wav", help="save both sides, and the turn log")
 
@@ -91,7 +101,10 @@ def parse(argv: Sequence[str]) -> argparse.Namespace:
     if (two_words := " ".join(rest[:2])) in commands.choices:
         rest[:2] = [two_words]
     options = parser.parse_args(rest)
-    options.config, options.set = general.config, general.set + options.set
+    options.config, *more = general.config or [None]
+    if more:
+        parser.error("give --config once, and change single settings with --set")
+    options.set = general.set + options.set
     return options
 
 

@@ -89,7 +89,7 @@ def _loaded(
     pipeline = partial(RemotePipeline, options.url) if options.url is not None else SpeechToSpeechPipeline
     conversation: Conversation = pipeline(
         audio_streamer=streamer,
-        tools=read_tools(options.tools) if options.tools else (),
+        tools=[tool for file in options.tools for tool in read_tools(file)],
         options=session,
         record=options.record,
         settings=settings,

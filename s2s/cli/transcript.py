@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial
-from textwrap import shorten
 
 from s2s.bench.turns import STAGES, milliseconds
 from s2s.cli.terminal import show
@@ -43,7 +42,8 @@ class Transcript:
             case ToolCalled(call=call):
                 self._line("Tool:", f"{call.name} {call.arguments}")
             case MessageAdded(message=Message("tool", result)):
-                self._line("Gave:", shorten(result, _RESULT_WIDTH))
+                rest = "…" if len(result) > _RESULT_WIDTH else ""
+                self._line("Gave:", " ".join(result[:_RESULT_WIDTH].split()) + rest)
             case ReplyEnded(status=status, error=error):
                 self.end_line("" if status == "completed" else f" [{status.replace('_', ' ')}]")
                 if error:

@@ -39,7 +39,7 @@ class Server:
         try:
             parts = urlsplit(url.strip())
             scheme, host, _ = _SCHEMES[parts.scheme], parts.hostname, parts.port
-            if not host or parts.username:
+            if not host or "@" in parts.netloc:
                 raise ValueError
         except (KeyError, ValueError):
             raise S2SError(

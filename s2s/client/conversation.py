@@ -85,6 +85,8 @@ class Conversation(ABC):
 
     def run(self) -> None:
         """Converse until `stop`, Ctrl-C, or the input has ended and been answered; then close everything."""
+        if self._speaker:
+            raise S2SError("A pipeline runs once. Make another for the next conversation.")
         with ExitStack() as closing:
             if self._recorder:
                 closing.callback(self._recorder.close)
@@ -107,7 +109,7 @@ class Conversation(ABC):
     def send_text(self, text: str) -> None:
         """Say something by typing; it interrupts the reply. Text sent before `run` opens the conversation."""
         self._interrupt()
-        self._send(AddMessage(Message("user", text)), CreateReply())
+        self._send(AddMessage(Message("user", _encodable(text))), CreateReply())
 
     def begin_turn(self) -> None:
         """With manual turns, open the microphone. It interrupts the reply."""
@@ -161,7 +163,8 @@ class Conversation(ABC):
         looping = len(self._calling_replies) >= MAX_TOOL_ROUNDS
         in_words = replace(self._options, tool_choice="none")
         self._send(
-            AddMessage(Message("tool", result, call_id=call.id)), CreateReply(in_words if looping else None)
+            AddMessage(Message("tool", _encodable(result), call_id=call.id)),
+            CreateReply(in_words if looping else None),
         )
 
     def _relay(self, event: Event) -> None:
@@ -183,3 +186,8 @@ class Conversation(ABC):
                 return
         if self._on_event:
             self._on_event(event)
+
+
+def _encodable(text: str) -> str:
+    """Bytes that were not UTF-8, from a terminal or a file's name, would fail every later prompt."""
+    return text.encode(errors="replace").decode()

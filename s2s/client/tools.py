@@ -139,8 +139,12 @@ def _describe(function: Function) -> tuple[Tool, TypeAdapter[object]]:
     docstring = docstring_parser.parse(inspect.getdoc(named) or "")
     for each in docstring.params:
         if each.description and each.arg_name in schema["properties"]:
-            schema["properties"][each.arg_name].setdefault("description", each.description)
-    return Tool(name, " ".join((docstring.description or "").split()), schema), caller
+            schema["properties"][each.arg_name].setdefault("description", _one_line(each.description))
+    return Tool(name, _one_line(docstring.description or ""), schema), caller
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.split())
 
 
 def _spelt_out(schema: Any, definitions: dict[str, Any]) -> Any:

@@ -42,14 +42,15 @@ class Handlers:
             if progress:
                 progress(name)
 
-    def check_voices(self, voices: Mapping[str, str]) -> None:
-        """Fail now, and not in the middle of a conversation, unless each voice speaks its language."""
-        for language, voice in voices.items():
-            wrong = f"conversation.voices.{language} is wrong."
-            if voice not in self.tts.voices:
-                names = ", ".join(self.tts.voices)
-                raise S2SError(f"{wrong} Add {voice!r} to tts.voices, or choose from {names}.")
-            try:  # a server's refusal comes only as the end of an utterance
-                list(speech_chunks(self.tts, "", SpeechRequest(voice, language)))
-            except S2SError as error:
-                raise S2SError(f"{wrong} {error}") from error
+
+def check_voices(tts: TTSHandler, voices: Mapping[str, str]) -> None:
+    """Fail now, and not in the middle of a conversation, unless each voice speaks its language."""
+    for language, voice in voices.items():
+        wrong = f"conversation.voices.{language} is wrong."
+        if voice not in tts.voices:
+            names = ", ".join(tts.voices)
+            raise S2SError(f"{wrong} Add {voice!r} to tts.voices, or choose from {names}.")
+        try:  # a server's refusal comes only as the end of an utterance
+            list(speech_chunks(tts, "", SpeechRequest(voice, language)))
+        except S2SError as error:
+            raise S2SError(f"{wrong} {error}") from error

@@ -17,7 +17,7 @@ from s2s.dialogue.settings import (
     SpeculativeTurns,
     TurnTakingArguments,
 )
-from s2s.runtime.handlers import Handlers, Progress
+from s2s.runtime.handlers import Handlers, Progress, check_voices
 from s2s.runtime.inbox import Inbox
 from s2s.runtime.jobs import Jobs
 from s2s.runtime.session import Listener, Session
@@ -83,7 +83,7 @@ class Runtime:
                 handler.load()
                 if progress:
                     progress(name)
-            self.handlers.check_voices(self.conversation.voices)
+            check_voices(self.handlers.tts, self.conversation.voices)
         except BaseException:
             self.close()
             raise

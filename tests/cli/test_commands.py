@@ -79,6 +79,8 @@ def test_the_reply_is_saved_although_nobody_reads_the_transcript(s2s, question, 
         ("serve --port 99999", "server.port is wrong"),
         ("bench silent.wav", "No recording got a reply"),
         ("download --config absent.toml", "Cannot read absent.toml"),
+        ("say Hello --conf absent.toml", "unrecognized arguments: --conf"),
+        ("--config a.toml config --config b.toml", "--config once"),
         ("tlak", "invalid choice"),
     ],
 )
@@ -127,3 +129,8 @@ def test_doctor_speaks_and_listens_and_goes_on_past_a_failure(s2s):
     assert re.search(r'^ok +stt +heard ".*mountains', result.stdout, re.MULTILINE)
     assert re.search(r"^FAIL +llm .*no such folder", result.stdout, re.MULTILINE)
     assert (result.returncode, result.stderr.splitlines()[-1]) == (1, "s2s: These parts do not work: llm.")
+
+
+def test_doctor_fails_a_voice_that_a_start_would_refuse(s2s):
+    result = s2s.run("doctor", "--set=conversation.voices.de=nobody", "--set=server.port=0", *FAKE_MODELS)
+    assert re.search(r"^FAIL +tts +conversation.voices.de is wrong", result.stdout, re.MULTILINE)

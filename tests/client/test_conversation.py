@@ -110,3 +110,14 @@ def test_tools_for_a_model_without_them_fail_at_the_start():
     with pytest.raises(S2SError, match=r"cannot call tools. Set llm\.model"):
         fake_pipeline(Microphone(), handlers, tools=[clock]).load()
     assert handlers.tts.closed
+
+
+def test_bytes_that_were_not_text_never_reach_the_model():
+    def files():
+        return "caf\udce9.txt"
+
+    with talking("local", llm := FakeLLM(calling(("files", "{}"))), tools=[files]) as (conversation, *_):
+        conversation.send_text("Zo\udceb's files, please.")
+    assert contents(llm)[::2] == ["Zo?'s files, please.", "caf?.txt"]
+    with pytest.raises(S2SError, match="runs once"):
+        conversation.run()

@@ -31,7 +31,9 @@ def test_an_address_may_be_the_pages_or_the_apis(given, url):
     assert Server.at(given).url == url
 
 
-@pytest.mark.parametrize("given", ["", "host:8765", "ws://host:port", "ws://me:secret@host", "ftp://host"])
+@pytest.mark.parametrize(
+    "given", ["", "host:8765", "ws://host:port", "ws://me:secret@host", "ws://:secret@host", "ftp://host"]
+)
 def test_a_wrong_address_is_refused_without_being_shown(given):
     with pytest.raises(S2SError, match="must look like") as failure:
         Server.at(given)

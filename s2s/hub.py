@@ -49,7 +49,7 @@ def _drop_abandoned_downloads(model: str) -> None:
     from huggingface_hub.file_download import repo_folder_name
 
     name = repo_folder_name(repo_id=model, repo_type="model")
-    for part in Path(HF_HUB_CACHE, name, "blobs").glob("*.incomplete"):
+    for part in Path(HF_HUB_CACHE, name, "blobs").glob("*.*.incomplete"):  # ETAG.RANDOM.incomplete
         lock = Path(HF_HUB_CACHE, ".locks", name, f"{part.name.partition('.')[0]}.lock")
         with suppress(OSError), FileLock(lock).acquire(blocking=False):  # held by whoever writes it
             part.unlink()

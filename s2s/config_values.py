@@ -1,5 +1,7 @@
 """Values as people give them, in a file or on the command line, and what each means for its key."""
 
+import os
+import re
 import tomllib
 from collections.abc import Iterator
 from contextlib import suppress
@@ -37,11 +39,14 @@ class _Filed(str):
     folder: Path
 
     def located(self, kind: Any) -> str:
-        kinds, path = list(_within(kind)), self.folder / from_home(Path(self))
-        plainly_a_path = self.startswith(".") or self.endswith(".onnx")
-        if self and (Path in kinds or (PathOrName in kinds and (plainly_a_path or path.exists()))):
-            return str(path)
-        return str(self)
+        kinds = list(_within(kind))
+        if not (self and (Path in kinds or PathOrName in kinds)):
+            return str(self)
+        if re.search(r"[\x00-\x1f]", self):
+            raise S2SError(rf"The path {self!r} has an escape in it. Use single quotes, as in 'C:\new'.")
+        path = self.folder / from_home(Path(self))
+        is_path = Path in kinds or self.startswith(".") or self.endswith(".onnx") or os.access(path, os.F_OK)
+        return str(path if is_path else self)
 
 
 def _filed(value: Any, folder: Path) -> Any:

@@ -90,6 +90,7 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, encoding, newline)
         ("[llm]\nmodel = “x”".encode(), r"line 2.*straight quotes"),
         (b"port = 1", r"port must stand under"),
         (b"[server]\nport = true", "server.port is wrong"),
+        (rb'telemetry.path = "C:\new\turns"', "Use single quotes"),
         (None, "No such file"),
     ],
 )

@@ -16,6 +16,7 @@ from .calls import CallFormat
 from .template import ChatTemplate
 
 _CURSOR = "\ufdd0"  # a noncharacter, so no template holds it
+_LONG_TEXT = 20_000
 _SAMPLE_CALL = ToolCall("sample_tool", '{"word": "yes"}')
 _SAMPLE = Prompt(
     [Message("user", "Hello.")],
@@ -71,6 +72,8 @@ class Prompter:
         return prompt if self.call_format else without_tools(prompt)
 
     def _encode(self, text: str) -> list[int]:
+        if len(text) > _LONG_TEXT:  # only this form lets other threads run meanwhile
+            return list(self.tokenizer.encode_batch_fast([text], add_special_tokens=False)[0].ids)
         return list(self.tokenizer.encode(text, add_special_tokens=False).ids)
 
     def _render(self, prompt: Prompt, reply: bool = True) -> str:

@@ -14,6 +14,11 @@ _MORE_TO_COME = " and"
 _PUNCTUATION = frozenset(",.;:!?")
 _NOT_SOUNDS = _PUNCTUATION | frozenset("ˈˌː ")
 _AROUND_PUNCTUATION = 3  # phonemes on each side that its pause may be counted to
+_MOST_PHONEMES = 800  # planning takes memory by their square, and a digit alone may be twenty
+
+
+class TooLong(Exception):
+    """The text is too much to plan at once."""
 
 
 class Window(NamedTuple):
@@ -51,6 +56,8 @@ class Passage:
             sounds = len(_sound_places(phonemes))
             phonemes = voice.phonemes(self._sentence + ahead + _MORE_TO_COME)
             stop = _word_start(phonemes, sounds)
+        if len(phonemes) > _MOST_PHONEMES:
+            raise TooLong
         start = min(_word_start(phonemes, opening._sounds), stop) if opening else 0
         self._sounds: int = len(_sound_places(phonemes[:stop]))
 

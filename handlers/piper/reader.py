@@ -1,6 +1,7 @@
 """Reading one text aloud, a window of sound at a time, while the text is still being written."""
 
 from collections import deque
+from contextlib import suppress
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,7 +11,7 @@ from s2s.text import PhraseSplitter
 
 from ..outlet import AUDIBLE
 from ..stepped_tts import Reader
-from .passage import Passage
+from .passage import Passage, TooLong
 from .voice import Voice
 
 _FIRST_WINDOW = 20  # frames, of about 12 ms each; later windows double
@@ -55,7 +56,10 @@ class PiperReader(Reader):
         """Make the first sound in the time that it takes to learn whether the phrase's last word is whole."""
         if self._passage or self._rehearsed or not (phrase := self._splitter.likely_phrase()):
             return False
-        self._rehearsed = Passage(self._voice, self._speed, phrase, ahead="")
+        try:
+            self._rehearsed = Passage(self._voice, self._speed, phrase, ahead="")
+        except TooLong:
+            return False
         self._rehearsed.prepare(self._window)
         return True
 
@@ -97,4 +101,13 @@ class PiperReader(Reader):
                 self._pieces.appendleft((rest, goes_on))
             return rehearsed
         opening = self._passage if self._passage and self._passage.goes_on else None
-        return Passage(self._voice, self._speed, text, opening, self._splitter.pending if goes_on else None)
+        with suppress(TooLong):
+            ahead = self._splitter.pending if goes_on else None
+            return Passage(self._voice, self._speed, text, opening, ahead)
+        while True:  # it stands alone, and is halved until it fits
+            with suppress(TooLong):
+                return Passage(self._voice, self._speed, text)
+            half = text.rfind(" ", 1, len(text) // 2 + 1)
+            half = half if half > 0 else len(text) // 2
+            self._pieces.appendleft((text[half:], goes_on))
+            text, goes_on = text[:half], False

@@ -9,6 +9,7 @@ from s2s.realtime.wire import Json, ProtocolError
 
 _MOST_MARKS = MAX_TEXT + 2 * MAX_VALUES
 """Commas and opening brackets. They are counted without parsing, so those in text count too."""
+_STEP = 2**20
 
 
 def read_json(message: str | bytes) -> Json:
@@ -17,9 +18,7 @@ def read_json(message: str | bytes) -> Json:
 
 def parsed(message: str | bytes) -> Json:
     if len(message) > _MOST_MARKS:
-        message = message.encode() if isinstance(message, str) else message
-        if sum(map(message.count, b",[{")) > _MOST_MARKS:
-            raise _too_many_values()
+        _count_marks(message.encode() if isinstance(message, str) else message)
     try:
         value = pydantic_core.from_json(message, allow_inf_nan=False, cache_strings=False)
     except ValueError as error:
@@ -46,6 +45,13 @@ def within_limits(fields: Json) -> Json:
         if not (level := inner):
             return fields
     raise _too_deep()
+
+
+def _count_marks(data: bytes) -> None:
+    marks = 0
+    for start in range(0, len(data), _STEP):
+        if (marks := marks + sum(data.count(mark, start, start + _STEP) for mark in b",[{")) > _MOST_MARKS:
+            raise _too_many_values()
 
 
 def _too_many_values() -> ProtocolError:

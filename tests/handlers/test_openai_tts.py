@@ -254,7 +254,8 @@ def test_our_server_is_given_each_word_as_it_comes_and_as_it_is(remote, fake):
     recording = Recording(remote(fake.url), "_One ", finish=False, voice="other", language="de", held=True)
     assert recording.begun().chunks[0].spoken <= 4
     utterance = fake.utterances[-1]
-    assert (utterance.text, *vars(utterance.request).values()) == ("_One ", "other", "de", None, 1, True)
+    assert utterance.text == "_One "
+    assert utterance.request == SpeechRequest("other", "de", held=True, background=True)
 
 
 def test_a_pause_in_the_text_outlasts_both_sides_patience(remote, fake, monkeypatch):

@@ -3,10 +3,12 @@ from difflib import SequenceMatcher
 import numpy as np
 import pytest
 
+from s2s.audio.speech import synthesise
 from s2s.contracts import Busy, S2SError, SpeechEnd, SpeechRequest
 from s2s_handlers.piper import PiperTTSArguments, PiperTTSHandler
 from s2s_handlers.piper.passage import Passage
 from s2s_handlers.piper.reader import PiperReader
+from s2s_handlers.piper.voice import Voice
 from s2s_handlers.stepped_tts import MOST_UTTERANCES
 from tests.handlers.tts_contract import TEXT, Recording, TTSContract
 
@@ -134,3 +136,19 @@ def test_a_voice_file_speaks_in_chunks_of_the_set_size_until_closed(tts):
 def test_a_voice_that_cannot_be_had_gets_one_line(voice):
     with pytest.raises(S2SError, match=r"^Cannot get the voice .*$"):
         PiperTTSHandler(PiperTTSArguments(voice=voice)).load()
+
+
+def test_text_that_is_long_to_say_is_planned_in_parts_and_said_whole(tts, monkeypatch):
+    text, planned, plan = "777777777777, " * 9, [], Voice.plan
+
+    def counting(voice, phonemes, speed):
+        planned.append(phonemes)
+        return plan(voice, phonemes, speed)
+
+    monkeypatch.setattr(Voice, "plan", counting)
+    monkeypatch.setattr(
+        Voice, "render", lambda voice, latents: np.ones(len(latents) * voice.config.hop_length, "f")
+    )
+    synthesise(tts, text)
+    assert len(planned) > 1 and max(map(len, planned)) <= 800
+    assert sum("".join(phonemes).count("v") for phonemes in planned) >= text.count("7")

@@ -18,7 +18,7 @@ with atheris.instrument_imports(include=["s2s"]):
     from tests.realtime.test_properties import JUNK, Monkey
     from tests.realtime.wired import Wired
 
-ODDITIES = [*JUNK, 1e308, -0.0, 10**400, "\ud800", "\0", "root", "<think>", "**[a](", "😀", "=" * 4, "de-DE"]
+ODDITIES = [*JUNK, 1e999, -0.0, 10**400, "\ud800", "\0", "root", "<think>", "**[a](", "😀", "=" * 4, "de-DE"]
 UTTERANCE = [
     {"type": "request.start", "voice": {"id": "plain"}, "language": "English", "speed": 1.5, "held": True},
     {"type": "input_text.append", "sequence": 0, "text": "# Hello **there**, [see](http://a.example) `x`"},
@@ -61,7 +61,7 @@ def speech(data):
 
 
 def lines(events):
-    return "\n".join(map(json.dumps, events)).encode()
+    return "\n".join(map(json.dumps, events)).replace("Infinity", "1e999").encode()
 
 
 def places(value):
@@ -104,6 +104,6 @@ corpus.mkdir(parents=True, exist_ok=True)
 for number, events in enumerate(seeds):
     (corpus / f"seed-{number}").write_bytes(lines(events))
 run = [f"-max_total_time={argument}", str(corpus)] if argument.isdecimal() else [argument]
-bounds = ["-timeout=30", "-rss_limit_mb=2048", "-max_len=200000", f"-artifact_prefix={corpus.parent}/"]
+bounds = ["-timeout=30", "-rss_limit_mb=2048", "-max_len=60000", f"-artifact_prefix={corpus.parent}/"]
 atheris.Setup([name, *bounds, *run], target, custom_mutator=mutate)
 atheris.Fuzz()

@@ -54,8 +54,8 @@ def spoken_questions():
 
 
 @contextmanager
-def server():
-    with mock_server(completion) as llm:
+def server(answer=completion):
+    with mock_server(answer) as llm:
         settings = ("llm.backend=openai", f"llm.base_url={llm.url}", "tts.backend=piper")
         command = [sys.executable, "-m", "s2s.cli", "serve", "--port=0", *(f"--set={s}" for s in settings)]
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:

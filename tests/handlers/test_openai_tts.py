@@ -14,7 +14,7 @@ import pytest
 
 from s2s.audio.pcm import to_pcm16
 from s2s.audio.resample import resample
-from s2s.contracts import Busy, S2SError
+from s2s.contracts import Busy, S2SError, SpeechRequest
 from s2s.server import speech_socket
 from s2s_handlers.openai_tts import OpenAITTSArguments, OpenAITTSHandler, by_socket
 from s2s_handlers.openai_tts.wav import WavStream

@@ -8,8 +8,10 @@ from typing import Self
 
 from pydantic import Field, model_validator
 from ray import serve
+from ray.serve._private import replica
 from ray.serve.context import _get_global_client
 from ray.serve.metrics import Gauge
+from ray.util import get_node_ip_address
 
 from s2s.cli.server_log import server_log
 from s2s.cli.terminal import start_logging
@@ -77,6 +79,7 @@ class Replica:
 
     async def __init__(self, config: Path | None, overrides: list[str], proof: str) -> None:  # type: ignore[misc]
         self._cleanup = ExitStack()
+        _keep_to_the_nodes_address()
         settings = load_settings(config, overrides)
         start_logging()
         self._cleanup.enter_context(server_log(settings.server.log_format))
@@ -100,6 +103,13 @@ class Replica:
 
     async def __del__(self) -> None:
         self._cleanup.close()
+
+
+def _keep_to_the_nodes_address() -> None:
+    """Ray gives each replica a port that bypasses the guard, on every address even in a loopback cluster."""
+    add_port, host = replica.add_port_to_grpc_server, get_node_ip_address()
+    address = f"[{host}]:0" if ":" in host else f"{host}:0"
+    replica.add_port_to_grpc_server = lambda server, _everywhere: add_port(server, address)
 
 
 async def _export_metrics(app: App) -> None:

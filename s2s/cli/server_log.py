@@ -21,6 +21,10 @@ def server_log(kind: str) -> Iterator[None]:
     handler.setFormatter(_Json() if kind == "json" else _Text())
     usual, root.handlers = root.handlers, [handler]
     logging.captureWarnings(True)
+    if kind == "json":
+        from huggingface_hub.utils.tqdm import disable_progress_bars
+
+        disable_progress_bars()
     try:
         with closing(handler.spool):
             yield

@@ -107,7 +107,12 @@ def _user_side(path: Path) -> Audio | None:
 
 def _entries(path: Path) -> list[Entry]:
     with _opened(path) as file:
-        lines = [line for line in file if line.endswith(b"\n") and line.strip()]  # a crash may cut the last
+        lines = [line for line in file if line.strip()]
+    for last in lines[-1:]:
+        try:
+            json.loads(last)
+        except ValueError:
+            lines.pop()  # a crash may have cut it
     try:
         header, *entries = map(json.loads, lines)
         if header["format"] != FORMAT or not all(isinstance(entry, dict) for entry in entries):

@@ -164,3 +164,9 @@ def test_values_come_back_from_the_log_but_a_foreign_errors_text_is_left_out():
     for error in (S2SError("Broken."), KeyError("private")):
         assert describe(decode(logged := encode(Result(1, error))).outcome) == describe(error)
         assert "private" not in str(logged)
+
+
+def test_a_log_that_an_editor_has_saved_replays_whole(copy):
+    whole, log = replay(copy), copy.with_suffix(".jsonl")
+    log.write_text(log.read_text("utf-8").rstrip(), "utf-8-sig", newline="\r\n")
+    assert replay(copy) == whole

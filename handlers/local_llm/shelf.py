@@ -55,7 +55,10 @@ class Shelf:
 class ShelvedCache:
     def __init__(self, shelf: Shelf, place: int) -> None:
         self._shelf, self.place = shelf, place
-        self._move_to(0)
+        self.length = 0
+        self.expected: int | None = None
+        self.scores: Logits | None = None
+        """Of the token after the one that is expected."""
 
     def rewind(self, length: int) -> int:
         with self._shelf.lock:
@@ -91,7 +94,4 @@ class ShelvedCache:
                 self._move_to(array.shape[1])
 
     def _move_to(self, length: int) -> None:
-        self.length = length
-        self.expected: int | None = None
-        self.scores: Logits | None = None
-        """Of the token after the one that is expected."""
+        self.length, self.expected, self.scores = length, None, None

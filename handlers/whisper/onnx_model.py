@@ -20,6 +20,7 @@ _MARGIN = 25  # positions of silence, 20 ms each, that are kept in full after th
 _STRIDE = 10  # beyond that, one position in so many is kept; at 20, words begin to suffer
 _TINY_HEADS, _TINY_STRIDE = 6, 3  # the smallest Whisper suffers sooner
 _MANY = 600  # positions that need too much memory to keep it for the next time
+_LIGHT = 100_000_000  # bytes; with fewer, waking a second thread for each product costs more than it saves
 _MULTILINGUAL_END = 50257  # the English-only vocabulary ends its text one token earlier
 
 
@@ -30,7 +31,8 @@ class OnnxModel:
         self._free_memory = RunOptions()
         self._free_memory.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
         self._encoder = open_session(folder / "encoder.onnx", machine.threads())
-        self._decoder = open_session(folder / "decoder.onnx", machine.threads())
+        light = (folder / "decoder.weights").stat().st_size < _LIGHT
+        self._decoder = open_session(folder / "decoder.onnx", 1 if light else machine.threads())
         self._bands = self._encoder.get_inputs()[0].shape[1]
         heads = next(value.shape[1] for value in self._decoder.get_inputs() if "room" in value.shape)
         self._stride = _TINY_STRIDE if heads == _TINY_HEADS else _STRIDE

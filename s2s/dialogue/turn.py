@@ -25,6 +25,7 @@ def _frames(seconds: float) -> int:
 
 # A long turn is transcribed in segments, so that only its last few seconds are left to do when it ends.
 SEGMENT_AT_PAUSE = _frames(8)
+LATER_SEGMENT_AT_PAUSE = _frames(4)
 BETWEEN_WORDS = _frames(0.1)
 LONGEST_SEGMENT = _frames(20)
 CUT_SEARCH = _frames(3)
@@ -128,7 +129,8 @@ class Turn:
         if reading := self._final:
             self._final = None
             self._stop_judging()
-            if reading.frames >= SEGMENT_AT_PAUSE and len(self.frames) - reading.frames >= BETWEEN_WORDS:
+            enough = LATER_SEGMENT_AT_PAUSE if self._sealed else SEGMENT_AT_PAUSE
+            if reading.frames >= enough and len(self.frames) - reading.frames >= BETWEEN_WORDS:
                 self._seal(reading)
             else:
                 self._glance = reading

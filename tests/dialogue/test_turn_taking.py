@@ -119,8 +119,8 @@ def test_endless_speech_is_cut_into_bounded_pieces_and_service_goes_on():
 
 def test_only_the_end_of_a_monologue_is_left_to_transcribe():
     call = Simulation(remote=True)
-    for part in ("First,", "second,", "third,"):
-        call.say(part, 9).pause(0.3)
+    for part, seconds in (("First,", 9), ("second,", 9), ("third,", 5)):
+        call.say(part, seconds).pause(0.3)
     call.say("the end.", 1).pause(3)
     assert call.prompt == ["First, second, third, the end."]
     assert len(call.all(Transcribe)[-1].audio) < 1.6 * LISTENING_RATE

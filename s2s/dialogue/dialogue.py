@@ -199,8 +199,7 @@ class Dialogue:
                     if speaking.reply:
                         speaking.reply.over_din = True
         if speaking.reply:
-            turn = self._detected_turn
-            unsure = turn is not None and not turn.announced and turn.surely_user
+            unsure = self._listening.unsure(self._options, now)
             speaking.reply.hold(unsure and self._options.interrupt_reply and not speaking.reply.over_din, now)
 
     def _advance_turn(self, now: float) -> None:

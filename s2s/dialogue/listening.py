@@ -47,6 +47,14 @@ class Listening:
         """The silence, with the time since the client stopped sending."""
         return self.silence + (now - self._heard_at if self.starved(now) else 0)
 
+    def unsure(self, options: Options, now: float) -> bool:
+        """Whether the user may be interrupting. A speaker that can pause does so at the very first frame."""
+        turn = self.turn
+        if options.turn_detection == "manual" or (turn and turn.announced):
+            return False
+        stirring = options.client_pauses and self._activity.unechoed > 0 and not self.starved(now)
+        return stirring or bool(turn and turn.surely_user)
+
     def settled(self, now: float) -> bool:
         """Whether the user has been quiet for long enough that their words can be acted on."""
         if self.turn and (self.turn.surely_user or self.turn.seconds < ECHO_DOUBT):

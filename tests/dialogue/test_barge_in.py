@@ -171,3 +171,15 @@ def test_a_reply_that_is_asked_for_does_not_talk_over_the_user():
     assert not call.all(ReplyAudio)
     assert call.pause(5).statuses == ["completed"]
     assert call.prompt == ["Hello there, it is me."]
+
+
+@pytest.mark.parametrize(("client_pauses", "pauses"), [(True, 1), (False, 0)])
+def test_a_speaker_that_can_pause_does_so_at_the_first_frame_and_soon_goes_on(client_pauses, pauses):
+    call, _ = counting(STORY, options=Options(client_pauses=client_pauses))
+    call.pause(1).say("", FRAME).pause(FRAME)
+    assert len(call.all(ReplyPaused)) == len(call.all(ReplyResumed)) == pauses
+
+
+def test_a_reply_is_not_left_paused_when_the_audio_stops_after_one_frame():
+    call, _ = counting(STORY, options=Options(client_pauses=True))
+    assert call.pause(1).say("", FRAME).wait(12).statuses == ["completed"]

@@ -158,10 +158,13 @@ class RemoteServer:
             raise self.failure(f"sent a broken reply: {str(error) or type(error).__name__}") from None
 
     def failure(self, what: str, kind: type[S2SError] = S2SError) -> S2SError:
-        """`what` may quote the server, and the message reaches logs and clients."""
+        """`what` may quote the server after its first clause. That, and the address, are only logged."""
         what = what.replace(self._key, "[key]") if self._key else what
         line = "".join(filter(str.isprintable, " ".join(what.split())))[:300].rstrip(".")
-        return kind(f"The {self._section.upper()} server at {self._url.netloc.decode()} {line}.")
+        server, gist = f"The {self._section.upper()} server", re.split(r"[:;] | \(", line)[0]
+        error = kind(f"{server} at {self._url.netloc.decode()} {line}.")
+        error.public = f"{server} {gist}."
+        return error
 
     async def _shake_hands(self) -> None:
         with suppress(S2SError), self.explained():  # the request will report it

@@ -26,6 +26,9 @@ VAD_FRAME = 512
 class S2SError(Exception):
     """A failure that the user can mend. Its message is one line that names the cause."""
 
+    public: str | None = None
+    """What callers are told instead, if the message holds more than they should know."""
+
 
 class Busy(S2SError):
     """New work was refused so that the work under way stays on time."""

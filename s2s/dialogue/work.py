@@ -122,11 +122,9 @@ class Result:
 
 def describe(error: Exception) -> str:
     """What a client may be told. Only our own errors are known to hold nothing private."""
-    return (
-        str(error)
-        if isinstance(error, S2SError)
-        else f"A model failed with {type(error).__name__}; see the log."
-    )
+    if isinstance(error, S2SError):
+        return error.public or str(error)
+    return f"A model failed with {type(error).__name__}; see the log."
 
 
 class Outbox:

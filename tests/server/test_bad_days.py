@@ -299,3 +299,10 @@ def test_no_word_voice_or_language_reaches_the_next_caller(chosen):
     assert (request.voice, request.language, request.speed) == (None, None, 1)
     assert handlers.stt.calls[-1][1:] == (None, None)
     assert not any(word in seen for word in ("Bonjour", "Secret", "other"))
+
+
+def test_a_caller_learns_neither_the_llm_server_s_address_nor_its_words(llm_server, caplog):
+    llm = OpenAILLMHandler(OpenAILLMArguments(base_url=llm_server.url, model="any"))
+    with serving(fake_handlers(llm=llm)) as address, calling(address) as caller:
+        assert failure(ask(caller, "fails")) == "The LLM server answered 500."
+    assert "out of memory" in caplog.text

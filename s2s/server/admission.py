@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 
 SPEECH_BESIDE_CALLS = 8
 _MOST_CALLS = {"remote": 24, "local": 16}  # with the speech requests, 24 fill a local voice's places
-_CALLS_PER_CORE = {"remote": 4, "local": 2}
+_CALLS_PER_CORE = {"remote": 6, "local": 3}
 _RETRY_SECONDS = 2
 
 

@@ -13,6 +13,13 @@ from s2s_handlers.piper import PiperTTSHandler
 from s2s_handlers.silero import SileroVADHandler
 from s2s_handlers.smart_turn import SmartTurnHandler
 from s2s_handlers.whisper import WhisperSTTArguments, WhisperSTTHandler
+from tests.fakes import forgetting_phrases
+
+
+@pytest.fixture(autouse=True)
+def own_phrases():
+    with forgetting_phrases():
+        yield
 
 
 def loaded(handler):

@@ -4,6 +4,7 @@ import queue
 import re
 import threading
 import time
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -19,7 +20,16 @@ def speech(text, seconds=0.6, rate=LISTENING_RATE):
     if text not in _PHRASES:
         _PHRASES.append(text)
     level = _QUIETEST + _STEP * _PHRASES.index(text)
+    assert level < 1, "too many phrases at once"
     return (level * np.sin(2 * np.pi * 500 * np.arange(round(seconds * rate)) / rate)).astype(np.float32)
+
+
+@contextmanager
+def forgetting_phrases():
+    """There are only so many levels, so those that were given out meanwhile are taken back."""
+    known = len(_PHRASES)
+    yield
+    del _PHRASES[known:]
 
 
 def silence(seconds, rate=LISTENING_RATE):

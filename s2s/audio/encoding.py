@@ -33,7 +33,8 @@ class Encoder:
         container, codec = _FORMATS[kind]
         # Many readers need FLAC's header to state the length, so it is given whole, at the end.
         self._sink = io.BytesIO() if kind == "flac" else _Pipe()
-        options = {"fflags": "+bitexact", "flush_packets": "1", "page_duration": "100000"}
+        options = {"fflags": "+bitexact", "flush_packets": "1"}
+        options |= {"page_duration": "100000"} if container == "ogg" else {}
         self._container = av.open(self._sink, "w", container, container_options=options)
         self._stream = cast(av.AudioStream, self._container.add_stream(codec, sample_rate, layout="mono"))
         self._rate, self._given = sample_rate, 0

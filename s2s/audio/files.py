@@ -35,7 +35,7 @@ def read_audio(path: Path, sample_rate: int) -> Audio:
     if not data:
         raise S2SError(f"{path} is empty.")
     try:
-        with av.open(io.BytesIO(data), "r", options=_NO_LINKS, metadata_errors="ignore") as container:
+        with av.open(io.BytesIO(data), "r", options=_NO_LINKS) as container:
             frames = list(container.decode(audio=0)) if container.streams.audio else []
             if not frames:
                 raise S2SError(f"{path} holds no audio.")

@@ -40,6 +40,13 @@ def test_any_depth_rate_and_channel_count(tmp_path, codec, rate, layout):
     assert_is_the_tone(read_audio(tmp_path / "in.wav", 16_000), 16_000, level=0.3 / len(planes))
 
 
+def test_a_title_that_is_not_utf8_does_no_harm(tmp_path):
+    write_audio(path := tmp_path / "tagged.wav", tone(16_000), 16_000)
+    head, mark, rest = path.read_bytes().partition(b"data")
+    path.write_bytes(head + b"LIST\x12\0\0\0INFOINAM\x06\0\0\0Caf\xe9\0\0" + mark + rest)
+    assert_is_the_tone(read_audio(path, 16_000), 16_000)
+
+
 def test_a_wav_recorded_through_a_pipe_is_whole(tmp_path):
     path = tmp_path / "piped.wav"
     write_audio(path, tone(16_000), 16_000)

@@ -1,5 +1,7 @@
 """The engine's device on Apple silicon."""
 
+import sys
+import threading
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from importlib.util import find_spec
@@ -18,7 +20,17 @@ from .voice import Clone, in_context
 if TYPE_CHECKING:
     from .mlx_model import MlxModel
 
-mlx_thread = ThreadPoolExecutor(1, "mlx")
+
+class _ClearsStreams:
+    """A thread that has used MLX must do this as it ends, or the process may abort at its exit."""
+
+    def __del__(self) -> None:
+        if core := sys.modules.get("mlx.core"):
+            core.clear_streams()
+
+
+_dies_with_the_thread = threading.local()
+mlx_thread = ThreadPoolExecutor(1, "mlx", lambda: setattr(_dies_with_the_thread, "last", _ClearsStreams()))
 """MLX's streams belong to the thread that made them, so this one imports it and does all of its work."""
 
 

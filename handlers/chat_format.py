@@ -74,7 +74,9 @@ class MissingTools:
 
     def report(self, prompt: Prompt) -> None:
         if prompt.tools and prompt.tool_choice == "required":
-            raise S2SError(f"A tool call is required. {self._reason}")
+            error = S2SError(f"A tool call is required. {self._reason}")
+            error.public = "A tool call is required, and the LLM cannot call tools."
+            raise error
         if offered(prompt) and not self._warned:
             self._warned = True
             log.warning("%s It answers without them.", self._reason)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from pydantic import Field
 
-from s2s.contracts import Arguments, Chat, Prompt, S2SError, ToolCall, Usage
+from s2s.contracts import Arguments, Chat, Message, Prompt, S2SError, Tool, ToolCall, Usage
 
 from .chat_format import Json, MissingTools, without_tools
 from .completions import Completion, request_body
@@ -27,6 +27,7 @@ _USAGE: Json = {"stream_options": {"include_usage": True}}
 _DIALECTS: list[Json] = [
     _USAGE | {"reasoning_effort": "none", "chat_template_kwargs": {"enable_thinking": False}},
     _USAGE | {"reasoning_effort": "none"},
+    _USAGE | {"chat_template_kwargs": {"enable_thinking": False}},
     _USAGE,
     {},
 ]
@@ -34,6 +35,7 @@ _DIALECTS: list[Json] = [
 _NO_TOOLS = re.compile(
     r"not support tools|support tool use|requires --(jinja|enable-auto-tool|tool-call-parser)"
 )
+_TOOL_PROBE = Prompt([Message("user", "Hello.")], tools=[Tool("probe", "", {})], max_tokens=1)
 
 Piece = str | ToolCall | Usage
 
@@ -140,26 +142,39 @@ class OpenAILLMHandler:
 
     async def _post(self, prompt: Prompt) -> "httpx2.Response":
         """Asks again without whatever the server refuses, and remembers what it takes."""
-        client, dialect = self._server.client, self._dialect
+        dialect = self._dialect
         while True:
-            body, headers = self._body(prompt) | _DIALECTS[dialect], {"Content-Type": "application/json"}
-            request = client.build_request(
-                "POST", "chat/completions", content=json.dumps(body), headers=headers
-            )
-            response = await client.send(request, stream=True)
+            body = self._body(prompt) | _DIALECTS[dialect]
             try:
-                await self._server.check(response)
+                response = await self._send(body)
             except S2SError as refusal:
-                await response.aclose()
-                # A refusal may quote the request, and no caller's words may take the tools from the others.
-                if "tools" in body and _NO_TOOLS.search(str(refusal)) and not _NO_TOOLS.search(_words(body)):
-                    reason = f"The LLM cannot call tools. {refusal}"
-                    self._missing_tools = self._missing_tools or MissingTools(reason)
-                elif not isinstance(refusal, Refused) or (dialect := dialect + 1) == len(_DIALECTS):
+                if "tools" in body and _NO_TOOLS.search(str(refusal)) and await self._lacks_tools():
+                    continue
+                if not isinstance(refusal, Refused) or (dialect := dialect + 1) == len(_DIALECTS):
                     raise
             else:
                 self._dialect = dialect
                 return response
+
+    async def _lacks_tools(self) -> bool:
+        """A refusal may quote the request, so only one without a caller's words can speak for all callers."""
+        try:
+            await (await self._send(self._body(_TOOL_PROBE))).aclose()
+        except S2SError as refusal:
+            if _NO_TOOLS.search(str(refusal)) and not self._missing_tools:
+                self._missing_tools = MissingTools(f"The LLM cannot call tools. {refusal}")
+        return not self.calls_tools
+
+    async def _send(self, body: Json) -> "httpx2.Response":
+        client, headers = self._server.client, {"Content-Type": "application/json"}
+        request = client.build_request("POST", "chat/completions", content=json.dumps(body), headers=headers)
+        response = await client.send(request, stream=True)
+        try:
+            await self._server.check(response)
+        except S2SError:
+            await response.aclose()
+            raise
+        return response
 
     async def _pieces(self, response: "httpx2.Response", completion: Completion) -> AsyncIterator[Piece]:
         import httpx2
@@ -180,7 +195,3 @@ class OpenAILLMHandler:
             raise self._server.failure("stopped in the middle of its reply")
         for last in completion.end():
             yield last
-
-
-def _words(body: Json) -> str:
-    return " ".join(json.dumps(body).split())

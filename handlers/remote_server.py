@@ -1,8 +1,6 @@
 """The line to a server that speaks OpenAI's API: its key, its connections, and its failures in words."""
 
 import asyncio
-import logging
-import os
 import re
 import threading
 import time
@@ -14,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 from pydantic import Field
 
 from s2s.contracts import Busy, S2SError
+from s2s.network import OPENAI_HOST, UNHEARD, bearer, is_loopback, key_to_send
 
 if TYPE_CHECKING:
     import httpx2
@@ -27,8 +26,6 @@ Variable = Annotated[str, Field(pattern=r"^[A-Z_][A-Z0-9_]*$")]
 _KEEP_ALIVE_S = 30
 _WARM_S = 25  # a connection is counted on for a little less than it is kept
 _LONGEST_REFUSAL = 1 << 14
-_LOOPBACK = re.compile(r"localhost|127(\.\d+){3}|::1")
-_UNHEARD = logging.Logger("unheard", logging.CRITICAL)  # websockets would log the key with the headers
 
 
 class Refused(S2SError):
@@ -49,19 +46,17 @@ class RemoteServer:
             self._url = url = httpx2.URL(base_url.rstrip("/") + "/")
         except httpx2.InvalidURL as error:
             raise S2SError(f"{section}.base_url is wrong: {error}.") from None
-        self.is_openai = url.host == "api.openai.com"
+        self.is_openai = url.host == OPENAI_HOST
         if self.is_openai and url.scheme != "https":
             raise S2SError(f"{section}.base_url must start with https, or the key would travel in the clear.")
         self._variable = api_key_env or ("OPENAI_API_KEY" if self.is_openai else f"{section.upper()}_API_KEY")
-        self._key = os.environ.get(self._variable, "").strip()
+        self._key = key_to_send(self._variable)
         if not self._key and (self.is_openai or api_key_env):
             raise S2SError(
                 f"The {section.upper()} server needs a key: set {self._variable} in the environment."
             )
-        if not (self._key.isascii() and self._key.isprintable()):
-            raise S2SError(f"{self._variable} holds characters that cannot be part of a key.")
-        self._headers = {"Authorization": f"Bearer {self._key}"} if self._key else {}
-        self._local = bool(_LOOPBACK.fullmatch(url.host))  # a proxy must not be shown its key
+        self._headers = bearer(self._key)
+        self._local = is_loopback(url.host)  # a proxy must not be shown its key
         self.client = httpx2.AsyncClient(
             base_url=url,
             headers=self._headers,
@@ -117,7 +112,7 @@ class RemoteServer:
             compression=None,
             open_timeout=self.timeout,
             close_timeout=0.5,
-            logger=_UNHEARD,
+            logger=UNHEARD,
         )
 
     async def check(self, response: "httpx2.Response") -> None:

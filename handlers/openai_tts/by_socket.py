@@ -15,6 +15,10 @@ if TYPE_CHECKING:
     from websockets.asyncio.client import ClientConnection
 
 _PROTOCOL = "s2s.speech.v1"
+_FAILURES = {
+    "server_busy": ("is busy", Busy),
+    "invalid_value": ("refused the voice, the language or the text", S2SError),
+}
 REFRESH_S = 10.0
 """The server ends a socket that is quiet for 30 s: a spare one, or that of a reply that is far ahead."""
 
@@ -131,8 +135,8 @@ class _Exchange:
                     case {"type": "response.done"}:
                         return outlet.finish()
                     case {"type": "error", "error": error}:
-                        kind = Busy if error["code"] == "server_busy" else S2SError
-                        raise self._server.failure(f"says: {error['message']}", kind)
+                        gist, kind = _FAILURES.get(error["code"], ("failed", S2SError))
+                        raise self._server.failure(f"{gist}: {error['message']}", kind)
             self._expect()
         raise self._server.failure("stopped in the middle of its speech")
 

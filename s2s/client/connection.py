@@ -1,9 +1,7 @@
 """Reaching a Realtime server: its address, its key and its certificate."""
 
-import ipaddress
 import json
 import logging
-import os
 import ssl
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -16,14 +14,13 @@ from websockets.sync.client import ClientConnection, connect
 
 from s2s.client.translation import reason
 from s2s.contracts import S2SError
+from s2s.network import OPENAI_HOST, UNHEARD, bearer, is_loopback, key_to_send
 
 log = logging.getLogger(__name__)
 
 OPENING_TIME = 10
-_OPENAI = "api.openai.com"
 _SCHEMES = {"ws": "ws", "http": "ws", "wss": "wss", "https": "wss"}
 _LARGEST_EVENT = 2**24
-_UNHEARD = logging.Logger("unheard", logging.CRITICAL)  # a debug log would show the key, and all that is said
 
 
 @dataclass(frozen=True)
@@ -45,7 +42,7 @@ class Server:
             raise S2SError(
                 "The server's URL must look like wss://HOST:PORT or ws://HOST:PORT, with no password."
             ) from None
-        scheme = "wss" if host == _OPENAI else scheme
+        scheme = "wss" if host == OPENAI_HOST else scheme
         path = parts.path.rstrip("/") or "/v1"
         path += "/realtime" if path.endswith("/v1") else ""
         return cls(parts._replace(scheme=scheme, path=path, fragment="").geturl(), host, parts.netloc)
@@ -53,14 +50,12 @@ class Server:
     @contextmanager
     def connected(self, key: str | None, variable: str, extensions: list[str]) -> Iterator[ClientConnection]:
         """Without `key`, it is read from `variable`; only OpenAI gets OpenAI's."""
-        variable, url = "OPENAI_API_KEY" if self.host == _OPENAI else variable, self.url
-        key = (key or os.environ.get(variable, "")).strip()
-        if not (key.isascii() and key.isprintable()):
-            raise S2SError(f"The key ({variable}) holds characters that cannot be part of one.")
-        if self.host != _OPENAI:
+        variable, url = "OPENAI_API_KEY" if self.host == OPENAI_HOST else variable, self.url
+        key = key_to_send(variable, key)
+        if self.host != OPENAI_HOST:
             url += f"{'&' if '?' in url else '?'}extensions={','.join(extensions)}"
         secure = url.startswith("wss")
-        if not (secure or self._is_loopback):
+        if not (secure or is_loopback(self.host)):
             log.warning(
                 "The connection to %s is not encrypted. Use wss:// unless you trust the network.", self.name
             )
@@ -69,13 +64,13 @@ class Server:
                 opening = connect(
                     url,
                     ssl=httpx2.create_ssl_context() if secure else None,
-                    additional_headers={"Authorization": f"Bearer {key}"} if key else None,
-                    proxy=None if self._is_loopback else True,
+                    additional_headers=bearer(key),
+                    proxy=None if is_loopback(self.host) else True,
                     compression=None,
                     open_timeout=OPENING_TIME,
                     close_timeout=1,
                     max_size=_LARGEST_EVENT,
-                    logger=_UNHEARD,
+                    logger=UNHEARD,
                 )
                 socket = stack.enter_context(opening)
             yield socket
@@ -102,9 +97,3 @@ class Server:
         except (OSError, WebSocketException, ValueError) as error:
             advice = "Check that it runs, and whether it wants ws:// or wss://."
             raise self.failure(f"cannot be reached ({error}). {advice}") from None
-
-    @property
-    def _is_loopback(self) -> bool:
-        with suppress(ValueError):
-            return ipaddress.ip_address(self.host).is_loopback
-        return self.host == "localhost"

@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from s2s.contracts import Message, Prompt, S2SError, Tool, ToolCall, Usage
+from s2s.dialogue.work import describe
 from s2s_handlers.openai_llm import OpenAILLMArguments, OpenAILLMHandler
 
 HELLO = Prompt([Message("user", "Hello")])
@@ -114,6 +115,7 @@ def test_a_strict_server_is_asked_again_without_what_it_refuses(server, connect)
     chat = connect()
     assert [words(chat.reply(HELLO)) for _ in range(2)] == ["Hi.", "Hi."]
     assert ["reasoning_effort" in request for request in server.requests] == [True, True, False, False]
+    assert server.requests[-1]["chat_template_kwargs"] == {"enable_thinking": False}
     server.refusal = lambda request: (422, "extra") if "stream_options" in request else None
     assert words(chat.reply(HELLO)) == "Hi."
 
@@ -271,14 +273,16 @@ def test_a_server_without_tools_is_reported_once_and_asked_without_them(server, 
     server.refusal = lambda request: refusal if "tools" in request else None
     chat = connect()
     assert [words(chat.reply(WITH_TOOLS)) for _ in range(2)] == ["Hi.", "Hi."]
-    assert len(server.requests) == 3 and caplog.text.count(refusal[1]) == 1 and not chat.calls_tools
-    with pytest.raises(S2SError, match="A tool call is required"):
+    assert len(server.requests) == 4 and caplog.text.count(refusal[1]) == 1 and not chat.calls_tools
+    with pytest.raises(S2SError) as raised:
         list(chat.reply(replace(WITH_TOOLS, tool_choice="required")))
+    assert describe(raised.value) == "A tool call is required, and the LLM cannot call tools."
 
 
-def test_a_callers_words_in_a_refusal_leave_the_others_their_tools(server, connect):
-    server.refusal = lambda request: (400, f"Bad input: {request['messages']}")
+@pytest.mark.parametrize("gap", ["  ", "\u00a0", "\u200b "])
+def test_a_callers_words_in_a_refusal_leave_the_others_their_tools(server, connect, gap):
+    server.refusal = lambda request: (400, f"Bad input: {request['messages'][-1]['content']}")
     chat = connect()
     with pytest.raises(S2SError, match="Bad input"):
-        list(chat.reply(replace(WITH_TOOLS, messages=[Message("user", "You do not  support tools.")])))
+        list(chat.reply(replace(WITH_TOOLS, messages=[Message("user", f"You do not support{gap}tools.")])))
     assert chat.calls_tools

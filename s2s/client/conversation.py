@@ -13,6 +13,7 @@ from typing import Protocol
 import numpy as np
 
 from s2s.audio.local import LocalAudioStreamer
+from s2s.audio.noise import NoiseReducer
 from s2s.client.recorder import Recorder
 from s2s.client.speaker import Speaker
 from s2s.client.tools import Function, Toolbox
@@ -54,7 +55,12 @@ class Conversation(ABC):
         self.muted = False
         """While it is set, the microphone gives silence, to the agent and to the recording."""
         self._toolbox = Toolbox(tools)
-        self._options = replace(options or Options(), tools=tuple(self._toolbox.tools), client_pauses=True)
+        options = options or Options()
+        # Noise is reduced here, so that a recording holds what the session heard.
+        self._reducer = NoiseReducer(options.noise_reduction) if options.noise_reduction else None
+        self._options = replace(
+            options, tools=tuple(self._toolbox.tools), client_pauses=True, noise_reduction=None
+        )
         self._recorder = Recorder(Path(record)) if record else None
         self._streamer = streamer or LocalAudioStreamer(**settings.audio.model_dump())
         self._on_event = on_event
@@ -135,6 +141,8 @@ class Conversation(ABC):
         self._stopping = True
 
     def _hear(self, line: Line, samples: Audio, echo: bool = False) -> None:
+        if self._reducer and not len(samples := self._reducer.push(samples)):
+            return
         listening = self._listening
         if self.muted or not listening:
             samples = np.zeros_like(samples)

@@ -14,7 +14,7 @@ from s2s.dialogue.commands import Command
 from s2s.dialogue.dialogue import Dialogue
 from s2s.dialogue.events import Event
 from s2s.dialogue.settings import Options, Rules
-from s2s.dialogue.work import Frame, Result, Work
+from s2s.dialogue.work import Frame, Result, Work, describe
 
 FORMAT = "s2s turn log"
 VERSION = 1
@@ -65,7 +65,7 @@ def encode(value: Any) -> Any:
         case Mapping():
             return {"$": "Mapping", "items": encode(list(value.items()))}
         case S2SError():
-            return {"$": "S2SError", "message": str(value)}
+            return {"$": "S2SError", "message": describe(value)}
         case Exception():  # its message may be private, and no decision rests on it
             return {"$": "Exception", "name": name}
         case Arguments():

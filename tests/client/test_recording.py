@@ -170,3 +170,18 @@ def test_a_log_that_an_editor_has_saved_replays_whole(copy):
     whole, log = replay(copy), copy.with_suffix(".jsonl")
     log.write_text(log.read_text("utf-8").rstrip(), "utf-8-sig", newline="\r\n")
     assert replay(copy) == whole
+
+
+def test_a_conversation_with_noise_reduction_replays(tmp_path):
+    path, options = tmp_path / "call.wav", Options(noise_reduction="near_field")
+    with talking("local", FakeLLM(), options=options, record=path) as (_, microphone, _):
+        microphone.say(speech("Hello."))
+    replayed = replay(path)
+    assert replayed.decisions and replayed.difference is None
+    assert 0 < np.square(channels(path)[0]).sum() < 0.9 * np.square(speech("Hello.")).sum()
+
+
+def test_the_log_keeps_an_error_as_callers_were_told_it():
+    error = S2SError("The server at host:1 answered 500: oom.")
+    error.public = "The server answered 500."
+    assert describe(decode(encode(error))) == error.public

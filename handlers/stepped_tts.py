@@ -25,7 +25,6 @@ from s2s.text.languages import language_code
 
 from .outlet import Filter, Outlet
 
-MOST_UTTERANCES = 32
 _NEARLY_DRY_S = 0.3
 _PATIENCE_S = 0.1
 
@@ -74,11 +73,12 @@ class SteppedTTSHandler(ABC):
     """A subclass gives `sample_rate`, `voices`, `languages`, `load_model` and `reader`."""
 
     Arguments: type[TTSArguments] = TTSArguments
+    capacity = 40
 
     def __init__(self, arguments: TTSArguments | None = None) -> None:
         self.arguments = arguments or self.Arguments()
         self._inbox: queue.SimpleQueue[Message | None] = queue.SimpleQueue()
-        self._places = threading.Semaphore(MOST_UTTERANCES)
+        self._places = threading.Semaphore(self.capacity)
         self._utterances: list[_Utterance] = []
         self._worker: threading.Thread | None = None
 
@@ -123,7 +123,7 @@ class SteppedTTSHandler(ABC):
             raise S2SError("The voice is not loaded.")
         reader = self.reader(self._voice_for(request), request)
         if not self._places.acquire(blocking=False):
-            raise Busy(f"The voice is already speaking {MOST_UTTERANCES} utterances.")
+            raise Busy(f"The voice is already speaking {self.capacity} utterances.")
 
         def listen(item: SpeechChunk | SpeechEnd) -> None:
             if isinstance(item, SpeechEnd):

@@ -17,10 +17,11 @@ from s2s.cli.server_log import server_log
 from s2s.cli.terminal import start_logging
 from s2s.config import Settings, load_settings
 from s2s.contracts import Arguments, S2SError
+from s2s.network import is_loopback
 from s2s.runtime.runtime import Runtime
 from s2s.server.admission import usual_calls
 from s2s.server.app import App, create_app
-from s2s.server.keys import Keys, Secret, check_address, is_loopback, read_key
+from s2s.server.keys import Keys, Secret, check_address, read_key
 
 log = logging.getLogger(__name__)
 
@@ -71,22 +72,22 @@ def application(arguments: ClusterArguments) -> "serve.Application":
     )
     # Ray shows a deployment's arguments to its users, so they hold not the key but a secret long expired.
     proof = Keys(read_key(server)).sign(Secret(0, {}))
-    return deployment.bind(config, [*arguments.set, f"server.max_calls={calls}"], proof)
+    return deployment.bind(config, list(arguments.set), calls, proof)
 
 
 class Replica:
     """One copy of the models, behind the app that `s2s serve` runs."""
 
-    async def __init__(self, config: Path | None, overrides: list[str], proof: str) -> None:  # type: ignore[misc]
+    async def __init__(self, config: Path | None, overrides: list[str], calls: int, proof: str) -> None:  # type: ignore[misc]
         self._cleanup = ExitStack()
         _keep_to_the_nodes_address()
         settings = load_settings(config, overrides)
         start_logging()
         self._cleanup.enter_context(server_log(settings.server.log_format))
-        self._app = await asyncio.to_thread(self._load, settings, proof)
+        self._app = await asyncio.to_thread(self._load, settings, calls, proof)
         self._cleanup.callback(asyncio.create_task(_export_metrics(self._app)).cancel)
 
-    def _load(self, settings: Settings, proof: str) -> App:
+    def _load(self, settings: Settings, calls: int, proof: str) -> App:
         key, variable = read_key(settings.server), settings.server.api_key_env
         proxy = _get_global_client().http_config  # Ray has no public way to ask where it listens
         check_address(proxy.host or "", key, variable)
@@ -96,7 +97,7 @@ class Replica:
             log.warning("Without TLS, the key and the sound cross the network in the clear.")
         runtime = self._cleanup.enter_context(closing(Runtime.from_settings(settings)))
         runtime.load()
-        return create_app(runtime, key, settings.server)
+        return create_app(runtime, key, settings.server, calls)
 
     def __serve_build_asgi_app__(self) -> App:
         return self._app

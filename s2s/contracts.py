@@ -304,6 +304,15 @@ class TTSHandler(Handler, Protocol):
         """
 
 
+@runtime_checkable
+class Bounded(Protocol):
+    """A TTS handler that says when it would be `Busy`, so that a server admits no more than it can serve."""
+
+    @property
+    def capacity(self) -> int:
+        """Utterances under way at once. Known after `load`."""
+
+
 Transcribe = Callable[[Audio], Transcript]
 
 

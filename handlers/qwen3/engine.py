@@ -19,7 +19,7 @@ class Full(Qwen3Error):
 
 class Engine:
     def __init__(self, device: Device, capacity: int) -> None:
-        self._capacity = capacity
+        self.capacity = capacity
         self._admitted: set[Stream] = set()
         self._lock = threading.Lock()
         self._closed = False
@@ -32,8 +32,8 @@ class Engine:
         with self._lock:
             if self._closed:
                 raise Qwen3Error("the speech engine is closed")
-            if len(self._admitted) >= self._capacity:
-                raise Full(f"the speech engine is already speaking its limit of {self._capacity} utterances")
+            if len(self._admitted) >= self.capacity:
+                raise Full(f"the speech engine is already speaking its limit of {self.capacity} utterances")
             self._admitted.add(stream)
             self._inbox.put(lambda: self._scheduler.add(stream))
 

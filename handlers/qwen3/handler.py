@@ -98,6 +98,10 @@ class Qwen3TTSHandler:
             first = _among(names, default)
         return sorted(names, key=lambda name: name != first)
 
+    @property
+    def capacity(self) -> int:
+        return self._engine.capacity if self._engine else 0
+
     def download(self) -> None:
         self._check()
         hub.fetch(self._model, _FILES)

@@ -127,9 +127,7 @@ class SessionConfig(Replying):
         if self.type == "realtime":
             echo["audio"]["output"] |= self.audio.output.echo()
             return {"id": session_id, "object": "realtime.session", **echo}
-        listening["transcription"] = listening["transcription"] or Transcription().model_dump(
-            exclude_none=True
-        )
+        listening["transcription"] = self.transcription and self.transcription.model_dump(exclude_none=True)
         kind = {"object": "realtime.transcription_session", "type": self.type}
         return {"id": session_id, **kind, "audio": {"input": listening}}
 

@@ -4,8 +4,9 @@ import logging
 from collections.abc import Callable, Generator
 from contextlib import closing
 from functools import partial
+from threading import Semaphore
 
-from s2s.contracts import Prompt, S2SError, SpeechEnd, Urgency, Utterance
+from s2s.contracts import Busy, Prompt, S2SError, SpeechEnd, Urgency, Utterance
 from s2s.dialogue.work import (
     Answer,
     Began,
@@ -37,8 +38,15 @@ class Jobs:
     """Carries out a dialogue's work. Only the session's thread calls it; `report` is called from any."""
 
     def __init__(
-        self, handlers: Handlers, stt: Worker, llm: Worker, report: Callable[[Result], None]
+        self,
+        handlers: Handlers,
+        stt: Worker,
+        llm: Worker,
+        asides: Semaphore,
+        report: Callable[[Result], None],
     ) -> None:
+        """`asides` counts the voice's places for spoken asides, which all sessions share."""
+        self._asides = asides
         self._handlers, self._stt, self._llm, self._report = handlers, stt, llm, report
         self._chat = handlers.llm.chat()
         self._jobs: dict[int, Job] = {}
@@ -99,9 +107,18 @@ class Jobs:
         yield from self._chat.prepare(prompt)
 
     def _answer(self, work: Answer) -> None:
+        spoken_aside = work.apart and work.speech
+        if spoken_aside and not self._asides.acquire(blocking=False):
+            refusal = Busy("The voice has no place for another out-of-band reply. Ask for text, or wait.")
+            self._report(Result(work.job, SpeechEnd(refusal)))
+            return
+
         def tell(outcome: Outcome) -> None:
-            if isinstance(outcome, SpeechEnd) and outcome.error:
-                _log_failure(outcome.error)
+            if isinstance(outcome, SpeechEnd):
+                if spoken_aside:
+                    self._asides.release()
+                if outcome.error:
+                    _log_failure(outcome.error)
             self._report(Result(work.job, outcome))
 
         def pieces() -> Outcomes:

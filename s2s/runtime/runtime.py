@@ -22,6 +22,7 @@ from s2s.runtime.inbox import Inbox
 from s2s.runtime.jobs import Jobs
 from s2s.runtime.session import Listener, Session
 from s2s.runtime.telemetry import Telemetry
+from s2s.runtime.voice_places import voice_places
 from s2s.runtime.workers import Worker
 
 __all__ = ["Handlers", "Runtime"]
@@ -87,6 +88,7 @@ class Runtime:
         except BaseException:
             self.close()
             raise
+        self._asides = threading.Semaphore(voice_places(self.handlers.tts).spare)
         self._workers = (
             Worker("stt", REMOTE_THREADS if self.handlers.stt.remote else 1),
             Worker("llm", REMOTE_THREADS if self.handlers.llm.remote else 1),
@@ -116,7 +118,7 @@ class Runtime:
                 raise S2SError("The runtime is not loaded.")
             stt, llm = self._workers
             dialogue = new_dialogue(session_id, self._rules(), options or Options())
-            jobs = Jobs(handlers, stt, llm, inbox.put_result)
+            jobs = Jobs(handlers, stt, llm, self._asides, inbox.put_result)
             session = Session(session_id, dialogue, inbox, jobs, handlers.vad.detector(), observe)
             self._sessions[session_id] = session
             session.thread.start()

@@ -9,14 +9,12 @@ import logging
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from s2s.machine import best_device, threads
-from s2s.server.guard import refusal
+from s2s.server.errors import refusal
 
 log = logging.getLogger(__name__)
 
-SPEECH_BESIDE_CALLS = 8
-_MOST_CALLS = {"remote": 24, "local": 16}  # with the speech requests, 24 fill a local voice's places
+_MOST_CALLS = {"remote": 24, "local": 16}
 _CALLS_PER_CORE = {"remote": 6, "local": 3}
-_RETRY_SECONDS = 2
 
 
 def usual_calls(remote_llm: bool, cores: int | None = None, gpu: bool | None = None) -> int:
@@ -76,6 +74,4 @@ class Admission:
         if not (self.draining or places.warned):
             places.warned = True
             log.warning("Refusing newcomers, since %s is %d.", places.setting, places.limit)
-        response = refusal(503, f"server_{reason}", f"The server is {state}. Try again in a moment.")
-        response.headers["Retry-After"] = str(_RETRY_SECONDS)
-        return response
+        return refusal(503, f"server_{reason}", f"The server is {state}. Try again in a moment.")

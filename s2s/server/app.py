@@ -12,7 +12,8 @@ from starlette.routing import BaseRoute, Route, WebSocketRoute
 from s2s.config import ServerArguments
 from s2s.contracts import SpeechListener, SpeechRequest, TTSHandler, Utterance
 from s2s.runtime.runtime import Runtime
-from s2s.server.admission import SPEECH_BESIDE_CALLS, Admission, Places, usual_calls
+from s2s.runtime.voice_places import voice_places
+from s2s.server.admission import Admission, Places, usual_calls
 from s2s.server.client_secrets import client_secrets_route
 from s2s.server.guard import Guard
 from s2s.server.keys import Keys
@@ -47,13 +48,19 @@ class App(Starlette):
         self.routes.extend(routes)
 
 
-def create_app(runtime: Runtime, key: str | None = None, arguments: ServerArguments | None = None) -> App:
-    """The runtime must be loaded, and stays the caller's to close."""
-    arguments = arguments or ServerArguments()
-    calls = arguments.max_calls or usual_calls(runtime.handlers.llm.remote)
-    speech = SPEECH_BESIDE_CALLS if arguments.max_speech_requests is None else arguments.max_speech_requests
+def create_app(
+    runtime: Runtime,
+    key: str | None = None,
+    arguments: ServerArguments | None = None,
+    usual: int | None = None,
+) -> App:
+    """The runtime must be loaded, and stays the caller's to close. `usual` stands for `usual_calls`."""
+    arguments, voice = arguments or ServerArguments(), voice_places(runtime.handlers.tts)
+    usual = usual or usual_calls(runtime.handlers.llm.remote)
+    calls = arguments.max_calls or min(usual, voice.calls or usual)
+    speech = voice.spare if arguments.max_speech_requests is None else arguments.max_speech_requests
     app = App(admission := Admission(calls, speech), key, arguments)
-    app.add_models(realtime_routes(runtime), admission.calls)
+    app.add_models(realtime_routes(runtime, app.metrics.observe), admission.calls)
     app.add_models(speech_routes(cast(TTSHandler, _AfterCalls(runtime.handlers.tts))), admission.speech)
     app.routes.append(client_secrets_route(app.keys, partial(effective_session, runtime)))
     app.add_public(page_routes())

@@ -11,7 +11,8 @@ from starlette.routing import Route
 
 from s2s.realtime.parsing import read_json
 from s2s.realtime.wire import Json, ProtocolError, Shape, checked
-from s2s.server.guard import holds_secret, refusal
+from s2s.server.errors import described, refusal
+from s2s.server.guard import holds_secret
 from s2s.server.keys import LONGEST_SECRET, Keys, Secret
 
 _LARGEST_BODY = 1 << 20
@@ -43,7 +44,7 @@ def client_secrets_route(keys: Keys, effective_session: Callable[[Json], Json]) 
         try:
             minted = mint(checked(_Body, read_json(await request.body() or "{}")))
         except ProtocolError as error:
-            return refusal(400, error.code, str(error), error.param)
+            return refusal(*described(error))
         except ClientDisconnect:
             return refusal(400, "invalid_json", "The request was cut short.")
         return JSONResponse(minted, headers={"Cache-Control": "no-store"})

@@ -9,15 +9,11 @@ from starlette.requests import HTTPConnection
 from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from s2s.server.keys import Keys, is_loopback
+from s2s.network import is_loopback
+from s2s.server.errors import refusal
+from s2s.server.keys import Keys
 
 _KEY_SUBPROTOCOL = "openai-insecure-api-key."
-
-
-def refusal(status: int, code: str, message: str, param: str | None = None) -> JSONResponse:
-    kind = "invalid_request_error" if status < 500 else "server_error"
-    error = {"type": kind, "code": code, "message": message, "param": param}
-    return JSONResponse({"error": error}, status, {"WWW-Authenticate": "Bearer"} if status == 401 else None)
 
 
 def holds_secret(request: HTTPConnection) -> bool:

@@ -12,12 +12,12 @@ import secrets
 import zlib
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from dataclasses import dataclass
-from ipaddress import ip_address
 
 from pydantic import TypeAdapter
 
 from s2s.config import ServerArguments
 from s2s.contracts import S2SError
+from s2s.network import is_loopback
 from s2s.realtime.wire import Json
 
 LONGEST_SECRET = 32_000
@@ -44,14 +44,6 @@ def check_address(host: str, key: str | None, variable: str) -> None:
             f"Other machines could reach {host!r}, so the server needs an API key of {_SHORTEST_KEY} "
             f"characters or more: export {variable}=$(openssl rand -hex 16)"
         )
-
-
-def is_loopback(host: str) -> bool:
-    """Judged by the name alone: anyone can make a name of theirs resolve to 127.0.0.1."""
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
 
 
 @dataclass(frozen=True)

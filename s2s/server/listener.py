@@ -13,9 +13,10 @@ from websockets import http11
 
 from s2s.config import ServerArguments
 from s2s.contracts import S2SError
+from s2s.network import is_loopback
 from s2s.realtime.limits import MAX_APPEND_BYTES
 from s2s.server.deadline import DeadlineProtocol
-from s2s.server.keys import LONGEST_SECRET, check_address, is_loopback
+from s2s.server.keys import LONGEST_SECRET, check_address
 from s2s.server.pings import PingingProtocol
 
 _LONGEST_HEAD = 2 * LONGEST_SECRET

@@ -9,6 +9,8 @@ from websockets.frames import Frame
 
 _INTERVAL = 0.5
 _TIMEOUT = 40.0
+_SLOW_READER = 300.0
+"""On a speech socket a ping waits behind all the audio that the two kernels hold: minutes of it."""
 _REMEMBERED = 60
 _ABSORBED = 0.08
 """Seconds of variation that the usual lead covers."""
@@ -48,6 +50,8 @@ class PingingProtocol(WebSocketsSansIOProtocol):
     def start_keepalive(self) -> None:
         if _LISTENER in self.scope["extensions"]:
             self.ping_interval, self.ping_timeout = _INTERVAL, _TIMEOUT
+        else:
+            self.ping_timeout = _SLOW_READER
         super().start_keepalive()
 
     def handle_pong(self, event: Frame) -> None:

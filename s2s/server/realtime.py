@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections.abc import Callable
 from contextlib import closing, suppress
 
 from starlette import status
@@ -32,7 +33,9 @@ _BETA = "beta_api_shape_disabled"
 _BETA_CLOSE_CODE = 4000
 
 
-def realtime_routes(runtime: Runtime) -> list[BaseRoute]:
+def realtime_routes(runtime: Runtime, observe: Callable[[Event], None]) -> list[BaseRoute]:
+    """`observe` is told of a call that fails outside its session."""
+
     async def endpoint(socket: WebSocket) -> None:
         round_trips: asyncio.Queue[float] = asyncio.Queue()
         watch_round_trips(socket.scope, round_trips.put_nowait)
@@ -45,8 +48,9 @@ def realtime_routes(runtime: Runtime) -> list[BaseRoute]:
                 await _hang_up(socket, error.event(), code)
             except WebSocketDisconnect:
                 raise
-            except Exception:
+            except Exception as error:
                 log.exception("A call failed")
+                observe(Closed(error))
                 await _hang_up(socket, _failure(), status.WS_1011_INTERNAL_ERROR)
 
     return [WebSocketRoute("/v1/realtime", endpoint)]

@@ -6,7 +6,6 @@ from collections import deque
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 from pydantic import Field
@@ -46,18 +45,6 @@ class SpeechOptions(Shape):
         return SpeechRequest(
             voice, None if language == "auto" else language, self.instructions, self.speed, held
         )
-
-
-def described(error: ProtocolError | S2SError) -> tuple[int, dict[str, Any]]:
-    """An HTTP status, and the error as OpenAI words its own."""
-    if isinstance(error, ProtocolError):
-        status, code, param = 413 if error.code == "request_too_large" else 400, error.code, error.param
-    else:
-        status, code, param = (
-            (503, "server_busy", None) if isinstance(error, Busy) else (500, "speech_failed", None)
-        )
-    kind = "invalid_request_error" if status < 500 else "server_error"
-    return status, {"error": {"type": kind, "code": code, "message": str(error), "param": param}}
 
 
 def _failure(error: Exception) -> S2SError:

@@ -15,7 +15,8 @@ from s2s.audio.pcm import to_pcm16
 from s2s.contracts import S2SError, SpeechChunk, TTSHandler
 from s2s.realtime.parsing import read_json
 from s2s.realtime.wire import WIRE_RATE, ProtocolError, checked, lacking
-from s2s.server.speaking import LARGEST_MESSAGE, Speaking, SpeechOptions, described
+from s2s.server.errors import described, refusal
+from s2s.server.speaking import LARGEST_MESSAGE, Speaking, SpeechOptions
 from s2s.server.speech_socket import SpeechSocket
 from s2s.server.tasks import first_to_end
 
@@ -53,9 +54,7 @@ class _Speech:
                 speaking.finish()
                 await first_to_end(_answer(speaking, body.response_format, send), _gone(receive))
         except (ProtocolError, S2SError) as error:
-            status, content = described(error)
-            headers = {"Retry-After": "1"} if status == 503 else None
-            await JSONResponse(content, status, headers)(scope, receive, send)
+            await refusal(*described(error))(scope, receive, send)
         except ClientDisconnect:
             pass
 

@@ -11,8 +11,9 @@ from s2s.audio.pcm import to_pcm16
 from s2s.contracts import S2SError, TTSHandler
 from s2s.realtime.parsing import read_json
 from s2s.realtime.wire import WIRE_RATE, ProtocolError, Shape, checked, new_id
+from s2s.server.errors import described, error_body
 from s2s.server.intake import Intake
-from s2s.server.speaking import LARGEST_MESSAGE, Speaking, SpeechOptions, described
+from s2s.server.speaking import LARGEST_MESSAGE, Speaking, SpeechOptions
 from s2s.server.tasks import first_to_end
 
 PROTOCOL = "nari.speech.v1"
@@ -20,7 +21,7 @@ OWN_PROTOCOL = "s2s.speech.v1"
 """The same, for a client in a conversation: its text is said as it is, and it is told the progress."""
 LONGEST_TEXT = 20_000
 PATIENCE_SECONDS = 30.0
-"""An utterance holds one of the voice's places, so it may not wait for its text for ever."""
+"""An utterance holds one of the voice's places, so it may not wait for its text or its release for ever."""
 
 _CLOSE_CODES = {500: status.WS_1011_INTERNAL_ERROR, 503: status.WS_1013_TRY_AGAIN_LATER}
 _AUDIO = {"encoding": "pcm_s16le", "sample_rate": WIRE_RATE, "channels": 1}
@@ -50,8 +51,8 @@ class SpeechSocket:
             try:
                 await _Exchange(socket, protocol or PROTOCOL).run(self._tts)
             except (ProtocolError, S2SError) as error:
-                http_status, content = described(error)
-                await socket.send_json({"type": "error", **content})
+                http_status, code, message, param = described(error)
+                await socket.send_json({"type": "error", **error_body(http_status, code, message, param)})
                 await socket.close(_CLOSE_CODES.get(http_status, status.WS_1008_POLICY_VIOLATION))
             else:
                 await socket.close()
@@ -70,21 +71,22 @@ class _Exchange:
         with closing(Speaking(tts, request, filtered=self._protocol == PROTOCOL)) as speaking:
             await self._send("request.configured")
             await self._send("response.started", request_id=request_id, audio=_AUDIO)
-            await first_to_end(self._read(speaking), self._write(speaking))
+            await first_to_end(self._read(speaking, options.held), self._write(speaking))
         await self._send(
             "response.done", request_id=request_id, stop_reason=self._stop_reason, audio_chunks=self._chunks
         )
 
-    async def _read(self, speaking: Speaking) -> None:
+    async def _read(self, speaking: Speaking, held: bool) -> None:
         sequence = length = 0
         ended = False
         while True:
-            event = checked(_Input, await self._receive(None if ended else PATIENCE_SECONDS))
+            event = checked(_Input, await self._receive(None if ended and not held else PATIENCE_SECONDS))
             if event.type == "response.cancel":
                 self._stop_reason = "cancelled"
                 return
             if event.type == "response.release":
                 speaking.release()
+                held = False
                 continue
             if ended:
                 raise ProtocolError("input_already_ended", "The text has ended; open another socket.")

@@ -6,7 +6,8 @@ from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
 from s2s.server.admission import Admission
-from s2s.server.guard import holds_secret, refusal
+from s2s.server.errors import refusal
+from s2s.server.guard import holds_secret
 from s2s.server.metrics import Metrics
 
 _FRESH = {"Cache-Control": "no-store"}

@@ -238,7 +238,7 @@ def test_without_a_key_no_replica_starts_behind_a_public_address(cluster):
     with mock.patch("s2s.cluster._get_global_client") as client:
         client.return_value.http_config = HTTPOptions(host="0.0.0.0")
         with pytest.raises(S2SError, match="needs an API key"):
-            Replica._load(None, load_settings(None, MODELS), "")
+            Replica._load(None, load_settings(None, MODELS), 1, "")
 
 
 def test_tls_that_ray_would_ignore_is_refused(cluster):

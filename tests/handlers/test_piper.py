@@ -9,7 +9,6 @@ from s2s_handlers.piper import PiperTTSArguments, PiperTTSHandler
 from s2s_handlers.piper.passage import Passage
 from s2s_handlers.piper.reader import PiperReader
 from s2s_handlers.piper.voice import Voice
-from s2s_handlers.stepped_tts import MOST_UTTERANCES
 from tests.handlers.tts_contract import TEXT, Recording, TTSContract
 
 
@@ -106,7 +105,7 @@ def test_odd_characters_stay_text(tts, words):
 
 
 def test_past_capacity_is_refused_until_there_is_room(tts):
-    recordings = [Recording(tts, finish=False) for _ in range(MOST_UTTERANCES)]
+    recordings = [Recording(tts, finish=False) for _ in range(tts.capacity)]
     with pytest.raises(Busy):
         Recording(tts, TEXT)
     for recording in recordings:

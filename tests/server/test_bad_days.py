@@ -216,7 +216,8 @@ def test_a_client_that_vanishes_leaves_nothing_behind(moment, caplog):
         assert len(mine) == 1
         assert_ended(mine)
         assert all(utterance.ended for utterance in handlers.tts.utterances)
-    assert not [record for record in caplog.records if record.levelname == "ERROR"]
+    complaining = {record.name for record in caplog.records if record.levelname == "ERROR"}
+    assert complaining <= {"websockets.client"}  # the test's own, whose socket was pulled from under it
 
 
 @contextmanager

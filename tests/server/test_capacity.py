@@ -128,6 +128,41 @@ def test_the_default_follows_the_machine_and_the_llm():
         assert scrape(address)["s2s_capacity", "call"] == usual_calls(True)
 
 
+@pytest.mark.parametrize(("capacity", "calls", "speech"), [(2, 1, 1), (4, 2, 1), (40, 24, 8), (64, 24, 8)])
+def test_the_defaults_fit_in_the_voices_places(monkeypatch, capacity, calls, speech):
+    monkeypatch.setattr("s2s.server.app.usual_calls", lambda _: 24)
+    (tts := FakeTTS()).capacity = capacity
+    with serving(fake_handlers(tts=tts), max_calls=None, max_speech_requests=None) as address:
+        samples = scrape(address)
+    assert (samples["s2s_capacity", "call"], samples["s2s_capacity", "speech"]) == (calls, speech)
+
+
+def test_spoken_asides_leave_the_voice_to_the_replies():
+    (tts := FakeTTS()).capacity = 4
+    llm = FakeLLM(lambda messages: repeat("") if messages[0].content == "Dither." else "Fine.")
+    aside = {"conversation": "none", "instructions": "Dither."}
+    with serving(fake_handlers(tts=tts, llm=llm)) as address, calling(address) as greedy:
+        greedy.send("response.create", response=aside)
+        first = greedy.until("response.created")["response"]["id"]
+        greedy.send("response.create", response=aside)
+        assert "no place" in greedy.until("response.done")["response"]["status_details"]["error"]["message"]
+        assert len(tts.utterances) == 1
+        with calling(address) as other:
+            assert reply_to(other) == "completed"
+        greedy.send("response.cancel", response_id=first)
+        greedy.until("response.done")
+        greedy.send("response.create", response=aside | {"instructions": "Speak."})
+        assert greedy.until("response.done")["response"]["status"] == "completed"
+
+
+def test_a_call_that_fails_as_it_opens_is_counted(monkeypatch):
+    with serving(handlers := fake_handlers()) as address:
+        monkeypatch.setattr(handlers.vad, "detector", None)
+        with calling(address) as caller:
+            caller.until("error")
+        assert scrape(address)["s2s_failed_calls_total"] == 1
+
+
 def test_the_metrics_time_each_stage_and_count_each_outcome_without_a_word():
     def answer(messages):
         if "Break" in messages[-1].content:

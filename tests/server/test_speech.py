@@ -159,9 +159,9 @@ def test_a_caller_who_never_reads_frees_the_voice(monkeypatch):
 
 
 @contextmanager
-def started(address):
+def started(address, **options):
     with connect(f"ws://{address}/v1/audio/speech/ws", subprotocols=["nari.speech.v1"], proxy=None) as socket:
-        send(socket, "request.start", voice="alloy", response_format="pcm")
+        send(socket, "request.start", voice="alloy", response_format="pcm", **options)
         greeting = [json.loads(socket.recv(20))["type"] for _ in range(3)]
         assert greeting == ["session.created", "request.configured", "response.started"]
         yield socket
@@ -222,4 +222,14 @@ def test_a_fault_on_the_socket_is_named_and_frees_the_voice(fake, monkeypatch, m
         assert json.loads(socket.recv(20))["error"]["code"] == code
         with pytest.raises(ConnectionClosed):
             socket.recv(20)
+    assert fake.tts.utterances[-1].ended
+
+
+def test_held_speech_that_is_never_released_frees_the_voice(fake, monkeypatch):
+    monkeypatch.setattr(speech_socket, "PATIENCE_SECONDS", 1)
+    monkeypatch.setattr("tests.fakes.FakeUtterance.finish", lambda _: None)  # as a held one rests
+    with started(fake.address, held=True) as socket:
+        socket.send(json.dumps({"type": "input_text.end"}))
+        assert json.loads(socket.recv(20))["type"] == "input_text.ack"
+        assert json.loads(socket.recv(20))["error"]["code"] == "input_timeout"
     assert fake.tts.utterances[-1].ended

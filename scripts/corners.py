@@ -1,6 +1,6 @@
 """Time each interface on small and large inputs, with speech of its own making. It takes about six minutes.
 
-python -m scripts.corners [remote] [guesses] [local] [language] [speech] [commands]
+python -m scripts.corners [remote] [local] [language] [speech] [commands]
 """
 
 import asyncio
@@ -190,11 +190,6 @@ def remote():
         conversations("Steady LLM", address, cases)
 
 
-def guesses():
-    with steady_llm() as settings, server([*settings, "speculation.max_remote_guesses=100"]) as address:
-        conversations("Steady LLM", address, {"the monologue, guessing freely": {"turns": [monologue()]}})
-
-
 def local():
     with server() as address:
         conversations("Local LLM", address, sizes())
@@ -267,7 +262,7 @@ def commands():
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (remote, guesses, local, language, speech, commands)}
+    parts = {part.__name__: part for part in (remote, local, language, speech, commands)}
     print(f"{'ms':48}{'median':>7}{'worst':>7}")
     for part in sys.argv[1:] or parts:
         parts[part]()

@@ -4,7 +4,7 @@ import math
 from contextlib import suppress
 from fractions import Fraction
 
-import av
+import av.filter
 import numpy as np
 
 from s2s.audio.encoding import mono_frame

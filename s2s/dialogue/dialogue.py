@@ -1,9 +1,7 @@
 """One conversation: `step(input, now)` gives the events to send and the work to start."""
 
-import math
 from dataclasses import dataclass
 
-from s2s.contracts import Transcript
 from s2s.dialogue import overlap
 from s2s.dialogue.commands import (
     AddMessage,
@@ -209,15 +207,14 @@ class Dialogue:
             return
         if not turn.paused:
             self._discard_guess()
-        doubt = UNFINISHED
+        silence, doubt = self._listening.quiet_for(now), UNFINISHED
         if transcript := turn.transcript:
             latest = self._speaking.latest
-            doubt = doubt_from_words(transcript, latest.item.kept[-LAST_WORDS:] if latest else "")
-            if transcript.text and (doubt == FINISHED or not self._rules.remote_llm):
-                self._guess(turn, transcript, now)
-            doubt += doubt_from_sound(transcript, turn.sound)
-        guess = self._speaking.guess
-        silence, needed = self._listening.quiet_for(now), self._patience(doubt)
+            wording = doubt_from_words(transcript, latest.item.kept[-LAST_WORDS:] if latest else "")
+            doubt = wording + doubt_from_sound(transcript, turn.sound)
+            if transcript.text and self._worth_a_guess(turn, wording, doubt):
+                turn.guesses += self._speaking.make_guess(transcript, self._options, now)
+        guess, needed = self._speaking.guess, self._patience(doubt)
         if guess and silence >= needed:
             guess.hasten()
             if not guess.ready:  # with nothing to play yet, waiting costs nothing
@@ -232,12 +229,16 @@ class Dialogue:
         fixed = options.turn_detection == "silence"
         return options.silence if fixed else patience(doubt, self._rules.turn_taking) * options.patience
 
-    def _guess(self, turn: Turn, words: Transcript, now: float) -> None:
-        speculation = self._rules.speculation
-        allowed = speculation.max_remote_guesses if self._rules.remote_llm else math.inf
-        wanted = speculation.enable and self._options.create_reply and turn.guesses < allowed
-        if wanted and self._listening.silence >= speculation.vad_horizon and not self._unread:
-            turn.guesses += self._speaking.make_guess(words, self._options, now)
+    def _worth_a_guess(self, turn: Turn, wording: float, doubt: float) -> bool:
+        speculation, silence = self._rules.speculation, self._listening.silence
+        wanted = speculation.enable and self._options.create_reply and not self._unread
+        if not wanted or silence < speculation.vad_horizon:
+            return False
+        if not self._rules.remote_llm:
+            return True
+        # Someone who has gone on once may do so again, so the few guesses left are kept for longer pauses.
+        likely = not turn.guesses or silence >= self._patience(doubt) / 2
+        return likely and wording == FINISHED and turn.guesses < speculation.max_remote_guesses
 
     def _discard_guess(self) -> None:
         turn = self._listening.turn

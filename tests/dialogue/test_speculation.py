@@ -78,6 +78,13 @@ def test_a_remote_llm_is_guessed_at_most_twice_a_turn():
     assert call.say("Next.").pause(1).all(Answer)[-1].speech.held
 
 
+def test_the_breaths_of_a_long_turn_leave_a_remote_guess_for_its_end():
+    call = Simulation(remote=True).send(Configure(Options(turn_detection="silence", silence=1)))
+    for part in "ABCDE":
+        call.say(f"Part {part}{part}.").pause(0.3)
+    assert [answer.speech.held for answer in call.pause(3).all(Answer)] == [True, True]
+
+
 @pytest.mark.parametrize(
     "command",
     [Configure(Options(instructions="Speak French.")), AddMessage(Message("system", "Speak French."))],

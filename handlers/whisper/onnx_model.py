@@ -1,15 +1,17 @@
 """Whisper on ONNX Runtime, which spends almost nothing on the silence in its window."""
 
 import json
+import timeit
 from collections.abc import Callable, Mapping
 from pathlib import Path
+from time import thread_time
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from s2s import machine
-from s2s.contracts import Audio
+from s2s.contracts import LISTENING_RATE, Audio
 
 from ..mel import HOP, log_mel
 from ..onnx_session import Decoder, empty_caches, open_session
@@ -20,7 +22,8 @@ _MARGIN = 25  # positions of silence, 20 ms each, that are kept in full after th
 _STRIDE = 10  # beyond that, one position in so many is kept; at 20, words begin to suffer
 _TINY_HEADS, _TINY_STRIDE = 6, 3  # the smallest Whisper suffers sooner
 _MANY = 600  # positions that need too much memory to keep it for the next time
-_LIGHT = 100_000_000  # bytes; with fewer, waking a second thread for each product costs more than it saves
+_QUICK_TOKEN = 0.003  # seconds; with less, waking a second thread for each product costs more than it saves
+_TRIALS = 4
 _MULTILINGUAL_END = 50257  # the English-only vocabulary ends its text one token earlier
 
 
@@ -31,8 +34,7 @@ class OnnxModel:
         self._free_memory = RunOptions()
         self._free_memory.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
         self._encoder = open_session(folder / "encoder.onnx", machine.threads())
-        light = (folder / "decoder.weights").stat().st_size < _LIGHT
-        self._decoder = open_session(folder / "decoder.onnx", 1 if light else machine.threads())
+        self._decoder = open_session(folder / "decoder.onnx", 1)
         self._bands = self._encoder.get_inputs()[0].shape[1]
         heads = next(value.shape[1] for value in self._decoder.get_inputs() if "room" in value.shape)
         self._stride = _TINY_STRIDE if heads == _TINY_HEADS else _STRIDE
@@ -47,6 +49,9 @@ class OnnxModel:
         banned = json.loads((folder / "banned_tokens.json").read_bytes())
         self._banned = np.array([token for token in banned if token < self._end], int)
         self.multilingual = self._end == _MULTILINGUAL_END
+        if self._token_time() > _QUICK_TOKEN:
+            del self._decoder  # or two copies would be in memory
+            self._decoder = open_session(folder / "decoder.onnx", machine.threads())
 
     def encode(self, audio: Audio, quick: bool) -> dict[str, Any]:
         """Whisper leans on the silence after the speech: cut it off, and it mishears and repeats itself.
@@ -86,6 +91,11 @@ class OnnxModel:
 
     def opening(self, encoded: dict[str, Any], prompt: list[int]) -> NDArray[np.float32]:
         return softmax(self._reader(encoded, len(prompt))(prompt)[-1])
+
+    def _token_time(self) -> float:
+        """In this thread's CPU time, which other models that are loading do not add to."""
+        read = self._reader(self.encode(np.zeros(LISTENING_RATE, np.float32), quick=True), _TRIALS)
+        return min(timeit.repeat(lambda: read([self._start]), timer=thread_time, repeat=_TRIALS, number=1))
 
     def _reader(self, encoded: dict[str, Any], room: int) -> Callable[[list[int]], NDArray[np.float32]]:
         """A function that takes the next tokens of one transcript, and gives a row of logits for each."""

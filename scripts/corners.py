@@ -1,4 +1,4 @@
-"""Time each interface on small and large inputs, with speech of its own making. It takes about six minutes.
+"""Time each interface on small and large inputs, with speech of its own making. It takes about seven minutes.
 
 python -m scripts.corners [remote] [local] [language] [speech] [commands]
 """
@@ -46,6 +46,7 @@ STORY = [
     "The mechanic told us about a village where they still build boats by hand.",
     "We stayed there for a week and learned more than we had in a year.",
 ]
+READING_S = 10  # for a local LLM to read a typed history, which in a call it would have read as it grew
 BLOCK = RATE // 50
 PAUSE_MS = 1000  # ends a turn; the part of it for which finished speech is held is left out of the figures
 
@@ -159,16 +160,17 @@ def conversations(name, address, cases):
             for question, answer in islice(zip(cycle(QUESTIONS), cycle(STORY)), exchanges):
                 call.add("user", question)
                 call.add("assistant", answer)
-                time.sleep(0.05)
+            time.sleep(READING_S if exchanges else 0)
             show(f"{name}: {case}", [call.turn(speech) for speech in turns])
 
 
 def sizes():
+    questions = 3 * list(map(spoken, QUESTIONS))
     return {
-        "a sentence": {},
+        "a sentence": {"turns": questions},
         "one word": {"turns": [spoken(word) for word in ("Yes.", "Tomorrow.", "Thanks.")]},
         "a two-minute monologue": {"turns": [monologue()]},
-        "turns 98 to 100": {"exchanges": 97},
+        "turns 92 to 100": {"exchanges": 91, "turns": questions},
         "captions on": {"extension": ",captions"},
         "1,000 words of instructions": {"instructions": story(1000)},
         "the same, in the next call": {"instructions": story(1000)},

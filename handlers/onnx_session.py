@@ -19,6 +19,8 @@ def open_session(model: Path, threads: int) -> Any:
     options.log_severity_level = 3
     # Spinning threads gain a tenth on an idle machine, and double the time when anything else wants a core.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    # Without VNNI, int8 products overflow, and a model would answer differently on such a CPU.
+    options.add_session_config_entry("session.x64quantprecision", "1")
     options.enable_mem_pattern = False  # shapes differ from run to run, and each would keep a plan
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 

@@ -14,7 +14,7 @@ from s2s.server.errors import refusal
 log = logging.getLogger(__name__)
 
 _MOST_CALLS = {"remote": 24, "local": 16}
-_CALLS_PER_CORE = {"remote": 6, "local": 3}
+_CALLS_PER_CORE = {"remote": 5, "local": 3}
 
 
 def usual_calls(remote_llm: bool, cores: int | None = None, gpu: bool | None = None) -> int:

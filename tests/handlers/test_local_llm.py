@@ -55,9 +55,9 @@ def random_model(folder, kind, **extra):
 
 
 def test_replies_are_sensible_and_end(llm):
-    *pieces, usage = llm.chat().reply(Prompt(FRANCE[1:], max_tokens=200))
+    pieces = list(llm.chat().reply(Prompt(FRANCE[1:], max_tokens=200)))
     assert words(pieces).startswith(PARIS)
-    assert usage.output < 200
+    assert [piece for piece in pieces if isinstance(piece, Usage)][-1].output < 200
 
 
 def test_a_long_prompt_is_prepared_in_steps(llm):

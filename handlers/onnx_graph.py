@@ -17,6 +17,7 @@ Weights = NDArray[np.float32]
 
 _BLOCK = 128
 _INT8_ACTIVATIONS = 4
+_NARROW = 64  # two such weights, each times 255, still fit the 16 bits in which AVX2 adds them
 
 
 class Graph:
@@ -63,7 +64,7 @@ class Graph:
         biases = np.concatenate([_bias(layer) for layer in layers])
         bias = self.constant(biases) if biases.any() else ""
         if not self._blockwise:
-            levels, scales = _quantised(weight)
+            levels, scales = _quantised(weight, _NARROW)
             return self.op("com.microsoft.DynamicQuantizeMatMul", x, levels.T, scales.ravel(), "", bias)
         rows, columns = weight.shape
         blocks = np.pad(weight, ((0, 0), (0, -columns % _BLOCK))).reshape(rows, -1, _BLOCK)
@@ -110,9 +111,9 @@ class Graph:
         onnx.save(model, file, save_as_external_data=True, location=f"{file.stem}.weights")
 
 
-def _quantised(weights: Weights) -> tuple[NDArray[np.int8], Weights]:
+def _quantised(weights: Weights, largest: int = 127) -> tuple[NDArray[np.int8], Weights]:
     """Levels, and one scale for each run along the last axis."""
-    scales = np.maximum(np.abs(weights).max(axis=-1, keepdims=True), 1e-12) / 127
+    scales = np.maximum(np.abs(weights).max(axis=-1, keepdims=True), 1e-12) / largest
     return np.round(weights / scales).astype(np.int8), scales
 
 

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 
-def open_session(model: Path, threads: int) -> Any:
+def open_session(model: Path, threads: int, may_overflow: bool = True) -> Any:
+    """What `Graph` wrote cannot overflow, so it can do without the slower products that prevent it."""
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
@@ -20,7 +21,7 @@ def open_session(model: Path, threads: int) -> Any:
     # Spinning threads gain a tenth on an idle machine, and double the time when anything else wants a core.
     options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     # Without VNNI, int8 products overflow, and a model would answer differently on such a CPU.
-    options.add_session_config_entry("session.x64quantprecision", "1")
+    options.add_session_config_entry("session.x64quantprecision", str(int(may_overflow)))
     options.enable_mem_pattern = False  # shapes differ from run to run, and each would keep a plan
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 

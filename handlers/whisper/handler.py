@@ -149,8 +149,9 @@ class WhisperSTTHandler:
             source = hub.fetch(self._name, [*_FILES, "pytorch_model*.bin"], _OTHER_FILES)
         if _is_ctranslate2(source):
             return source
-        runtime = "onnx" if (self._device, self.arguments.runtime) == ("cpu", "auto") else "ct2"
-        return hub.converted(source, f"{__package__}.{runtime}_convert")
+        if (self._device, self.arguments.runtime) == ("cpu", "auto"):
+            return hub.converted(source, f"{__package__}.onnx_convert", revision=2)
+        return hub.converted(source, f"{__package__}.ct2_convert")
 
 
 def _is_ctranslate2(folder: Path) -> bool:

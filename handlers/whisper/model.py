@@ -11,6 +11,8 @@ from s2s.contracts import Audio
 
 FULL_WINDOW = 3000
 """Frames in the 30 s that Whisper was trained on."""
+MARGIN = 25
+"""Positions of silence, 20 ms each, that a quick encoding keeps in full after the audio."""
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,11 @@ import numpy as np
 from transformers import AutoTokenizer, WhisperForConditionalGeneration
 
 from ..onnx_graph import Graph, array, read_checkpoint
+from .silence import STRETCH, Silence, silences
 
 
 def convert(source: Path, target: Path) -> None:
-    whisper = read_checkpoint(WhisperForConditionalGeneration, source)
+    whisper = read_checkpoint(WhisperForConditionalGeneration, source).float()
     _encoder(whisper.model).save(target / "encoder.onnx")
     _decoder(whisper.model.decoder).save(target / "decoder.onnx")
     banned = whisper.generation_config.suppress_tokens or []
@@ -21,31 +22,27 @@ def convert(source: Path, target: Path) -> None:
 
 
 def _encoder(model: Any) -> Graph:
-    """Features in; out, the keys and values that each layer of the decoder attends to."""
-    graph, encoder = Graph(blockwise=False), model.encoder
+    """The start of a window in; out, what each layer of the decoder attends to in the whole of it."""
+    graph, encoder, silence = Graph(blockwise=False), model.encoder, silences(model)
     x = graph.input("features", np.float32, 1, encoder.conv1.in_channels, "frames")
     for conv in (encoder.conv1, encoder.conv2):
         x = graph.op("Conv", x, array(conv.weight), array(conv.bias), pads=[1, 1], strides=conv.stride)
         x = graph.op("Gelu", x)
     x = graph.op("Transpose", x, perm=[0, 2, 1])
-    positions = graph.input("positions", np.int64, "heard")
-    x = graph.op("Add", x, graph.op("Gather", array(encoder.embed_positions.weight), positions))
-    weights = _attention_weights(graph, positions)
+    length = graph.op("Shape", x, start=1, end=2)
+    x = graph.op("Add", x, graph.op("Slice", array(encoder.embed_positions.weight), np.array([0]), length))
 
     for layer in encoder.layers:
         attention, normed = layer.self_attn, _norm(graph, x, layer.self_attn_layer_norm)
-        parts = [
-            graph.linear(normed, each) for each in (attention.q_proj, attention.k_proj, attention.v_proj)
-        ]
-        attended = _attend(graph, parts, weights, attention)
-        x = _feed_forward(graph, graph.op("Add", x, graph.linear(attended, attention.out_proj)), layer)
+        window = _window(graph, normed, attention, silence[attention])
+        attended = _attend(graph, normed, window, attention)
+        x = _feed_forward(graph, graph.op("Add", x, attended), layer)
 
     x = _norm(graph, x, encoder.layer_norm)
     for index, layer in enumerate(model.decoder.layers):
-        attention = layer.encoder_attn
-        for name, projection in (("keys", attention.k_proj), ("values", attention.v_proj)):
-            heads = graph.op("Reshape", graph.linear(x, projection), np.array([0, 0, -1, attention.head_dim]))
-            graph.output(f"heard_{name}{index}", graph.op("Transpose", heads, perm=[0, 2, 1, 3]))
+        window = _window(graph, x, layer.encoder_attn, silence[layer.encoder_attn])
+        for name, value in zip(Silence._fields, window, strict=True):
+            graph.output(f"heard_{name}{index}", value)
     return graph
 
 
@@ -53,7 +50,6 @@ def _decoder(decoder: Any) -> Graph:
     graph = Graph()
     x, positions = graph.read_tokens(decoder.embed_tokens)
     x = graph.op("Add", x, graph.op("Gather", array(decoder.embed_positions.weight), positions))
-    weights = _attention_weights(graph, positions)
 
     for index, layer in enumerate(decoder.layers):
         own, cross = layer.self_attn, layer.encoder_attn
@@ -61,26 +57,47 @@ def _decoder(decoder: Any) -> Graph:
         attended = graph.cached_attention([packed, "", ""], own.num_heads, own.num_heads, own.head_dim)
         x = graph.op("Add", x, graph.linear(attended, own.out_proj))
 
-        shape = 1, cross.num_heads, "heard", cross.head_dim
-        heard = [graph.input(f"heard_{name}{index}", np.float32, *shape) for name in ("keys", "values")]
-        queries = graph.linear(_norm(graph, x, layer.encoder_attn_layer_norm), cross.q_proj)
-        attended = _attend(graph, [queries, *heard], weights, cross)
-        x = _feed_forward(graph, graph.op("Add", x, graph.linear(attended, cross.out_proj)), layer)
+        shapes: list[list[int | str]] = [["heard", cross.head_dim], ["heard", cross.head_dim], [1, "heard"]]
+        window = [
+            graph.input(f"heard_{name}{index}", np.float32, 1, cross.num_heads, *shape)
+            for name, shape in zip(Silence._fields, shapes, strict=True)
+        ]
+        attended = _attend(graph, _norm(graph, x, layer.encoder_attn_layer_norm), window, cross)
+        x = _feed_forward(graph, graph.op("Add", x, attended), layer)
 
     graph.output("logits", graph.linear(_norm(graph, x, decoder.layer_norm), decoder.embed_tokens))
     return graph
 
 
-def _attention_weights(graph: Graph, positions: str) -> str:
-    """How many of the full window's positions each one heard stands for, as a row of logs per query."""
-    shape = graph.op("Concat", np.array([1, 1]), graph.op("Shape", positions), np.array([1]), axis=0)
-    return graph.op("Expand", graph.input("log_counts", np.float32, "heard"), shape)
-
-
-def _attend(graph: Graph, parts: list[str], weights: str, attention: Any) -> str:
-    return graph.op(
-        "com.microsoft.MultiHeadAttention", *parts, "", "", weights, num_heads=attention.num_heads
+def _window(graph: Graph, x: str, attention: Any, silence: Silence) -> list[str]:
+    """The keys, values and log counts of the positions in `x`, followed by those of the silence."""
+    window = []
+    for projection, silent in ((attention.k_proj, silence.keys), (attention.v_proj, silence.values)):
+        heads = graph.op("Reshape", graph.linear(x, projection), np.array([0, 0, -1, attention.head_dim]))
+        window.append(
+            graph.op("Concat", graph.op("Transpose", heads, perm=[0, 2, 1, 3]), silent[None], axis=2)
+        )
+    length = graph.op("Shape", x, start=1, end=2)
+    log_counts = graph.op(
+        "Gather", silence.log_counts[:, :, None], graph.op("Div", length, np.array(STRETCH))
     )
+    zeros_first = graph.op("Mul", length, np.array([1, 0]))
+    return [*window, graph.op("Pad", log_counts, zeros_first, "", np.array([3]))]
+
+
+def _attend(graph: Graph, x: str, window: list[str], attention: Any) -> str:
+    keys, values, log_counts = window
+    for_each_query = graph.op("Concat", graph.op("Shape", x, start=1, end=2), np.array([1]), axis=0)
+    inputs = (
+        graph.linear(x, attention.q_proj),
+        keys,
+        values,
+        "",
+        "",
+        graph.op("Expand", log_counts, for_each_query),
+    )
+    attended = graph.op("com.microsoft.MultiHeadAttention", *inputs, num_heads=attention.num_heads)
+    return graph.linear(attended, attention.out_proj)
 
 
 def _feed_forward(graph: Graph, x: str, layer: Any) -> str:

@@ -15,13 +15,9 @@ from s2s.contracts import LISTENING_RATE, Audio
 
 from ..mel import HOP, log_mel
 from ..onnx_session import Decoder, empty_caches, open_session
-from .model import FULL_WINDOW, Decoded, softmax
+from .model import FULL_WINDOW, MARGIN, Decoded, softmax
 
-_POSITIONS = FULL_WINDOW // 2
-_MARGIN = 25  # positions of silence, 20 ms each, that are kept in full after the audio
-_STRIDE = 10  # beyond that, one position in so many is kept; at 20, words begin to suffer
-_TINY_HEADS, _TINY_STRIDE = 6, 3  # the smallest Whisper suffers sooner
-_MANY = 600  # positions that need too much memory to keep it for the next time
+_MANY = 1200  # frames that need too much memory to keep it for the next time
 _QUICK_TOKEN = 0.003  # seconds; with less, waking a second thread for each product costs more than it saves
 _TRIALS = 4
 _MULTILINGUAL_END = 50257  # the English-only vocabulary ends its text one token earlier
@@ -33,11 +29,9 @@ class OnnxModel:
 
         self._free_memory = RunOptions()
         self._free_memory.add_run_config_entry("memory.enable_memory_arena_shrinkage", "cpu:0")
-        self._encoder = open_session(folder / "encoder.onnx", machine.threads())
+        self._encoder = open_session(folder / "encoder.onnx", machine.threads(), may_overflow=False)
         self._decoder = open_session(folder / "decoder.onnx", 1)
         self._bands = self._encoder.get_inputs()[0].shape[1]
-        heads = next(value.shape[1] for value in self._decoder.get_inputs() if "room" in value.shape)
-        self._stride = _TINY_STRIDE if heads == _TINY_HEADS else _STRIDE
         self._heard = [output.name for output in self._encoder.get_outputs()]
         self._start, self._end = special_tokens["startoftranscript"], special_tokens["endoftext"]
         self._no_speech = special_tokens["notimestamps"] - 1
@@ -54,19 +48,12 @@ class OnnxModel:
             self._decoder = open_session(folder / "decoder.onnx", machine.threads())
 
     def encode(self, audio: Audio, quick: bool) -> dict[str, Any]:
-        """Whisper leans on the silence after the speech: cut it off, and it mishears and repeats itself.
-        Silent positions are much alike, though, so one can stand for many if attention counts it so often.
-        """
-        whole = min(len(audio) // (2 * HOP) + _MARGIN, _POSITIONS) if quick else _POSITIONS
-        positions = np.concatenate(
-            [np.arange(whole), np.arange(_POSITIONS - 1, whole - 1, -self._stride)[::-1]]
-        )
-        log_counts = np.log(np.diff(positions, prepend=-1), dtype=np.float32)
-        features = log_mel(audio, 2 * len(positions), self._bands)
-        inputs = {"features": features, "positions": positions, "log_counts": log_counts}
+        positions = len(audio) // (2 * HOP) + MARGIN
+        frames = min(2 * positions, FULL_WINDOW) if quick else FULL_WINDOW
+        inputs = {"features": log_mel(audio, frames, self._bands)}
         with machine.all_cores:
-            heard = self._encoder.run(None, inputs, self._free_memory if len(positions) > _MANY else None)
-        return dict(zip(self._heard, heard, strict=True)) | {"log_counts": log_counts}
+            heard = self._encoder.run(None, inputs, self._free_memory if frames > _MANY else None)
+        return dict(zip(self._heard, heard, strict=True))
 
     def languages(self, encoded: dict[str, Any]) -> dict[str, float]:
         (logits,) = self._reader(encoded, 1)([self._start])

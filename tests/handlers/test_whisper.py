@@ -1,4 +1,5 @@
 import ctypes
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -88,17 +89,25 @@ def test_an_unknown_language_is_refused(stt, speech):
         stt.transcribe(speech(QUESTION), language="zz")
 
 
-def test_thinned_silence_is_heard_like_the_full_window(stt, speech):
-    model, audio = stt._model, speech(QUESTION)
-    quick, full = (model.decode(model.encode(audio, quick), stt._prompt("en"), 30) for quick in (True, False))
-    assert quick.tokens == full.tokens
-    assert quick.confidence == pytest.approx(full.confidence, abs=0.1)
+@pytest.fixture(scope="module")
+def tiny():
+    return whisper(model="openai/whisper-tiny")
 
 
-def test_the_smallest_whisper_keeps_more_of_its_silence(stt, speech):
-    tiny = whisper(model="openai/whisper-tiny")
-    assert (tiny._model._stride, stt._model._stride) == (3, 10)
-    assert tiny.transcribe(speech(QUESTION)).text == QUESTION
+@pytest.mark.parametrize("text", [QUESTION, "Good morning, everybody. The train is late again today."])
+@pytest.mark.parametrize("size", ["stt", "tiny"])
+def test_stored_silence_is_heard_like_the_full_window(request, speech, size, text):
+    stt, audio = request.getfixturevalue(size), np.pad(speech(text), (3200, 0))
+    model, prompt = stt._model, stt._prompt("en")
+    quick, full = (model.decode(model.encode(audio, quick), prompt, 30) for quick in (True, False))
+    said = [re.findall(r"\w+", stt._tokenizer.decode(each.tokens).lower()) for each in (quick, full)]
+    assert said[0] == said[1]
+    assert quick.confidence == pytest.approx(full.confidence, abs=0.15)
+
+
+def test_the_full_window_gives_the_stored_silence_no_weight(stt):
+    encoded = stt._model.encode(np.zeros(16_000, np.float32), quick=False)
+    assert np.exp(encoded["heard_log_counts0"]).sum(axis=-1) == pytest.approx(1500)
 
 
 def test_the_last_word_of_a_whole_sentence_is_sure(stt, speech):

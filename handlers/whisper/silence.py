@@ -1,0 +1,82 @@
+"""The silence that fills Whisper's window, worked out once instead of for every turn.
+
+Whisper leans on that silence: cut it off, and it mishears and repeats itself. But what attention finds there
+hardly depends on the words before it, and each head finds only a few kinds of thing. So a head can attend to
+one key and value of each kind, counted as often as the window has room for it.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from s2s.contracts import LISTENING_RATE, Audio
+
+from ..mel import HOP, log_mel
+from ..onnx_graph import Weights, array
+from .model import FULL_WINDOW, MARGIN
+
+STRETCH = 10
+"""Positions from one row of `Silence.log_counts` to the next."""
+_KINDS = 48
+_ROUNDS = 10
+_NEVER = 1e-30
+_FORMANTS = (300, 800), (900, 2200), (2400, 3000)
+
+
+class Silence(NamedTuple):
+    """What one layer's attention finds in it."""
+
+    keys: Weights
+    """Shaped (heads, kinds, head size), like the values."""
+    values: Weights
+    log_counts: Weights
+    """Shaped (stretches, heads, kinds): how often each kind comes from that stretch to the window's end."""
+
+
+@torch.no_grad()
+def silences(whisper: Any) -> dict[Any, Silence]:
+    """For each attention module that reads the window, in the encoder and in the decoder."""
+    encoder, sound = whisper.encoder, _babble()
+    read: dict[Any, torch.Tensor] = {}
+    for layer in encoder.layers:
+        layer.self_attn.k_proj.register_forward_pre_hook(
+            lambda _, inputs, attention=layer.self_attn: read.update({attention: inputs[0]})
+        )
+    features = log_mel(sound, FULL_WINDOW, encoder.conv1.in_channels)
+    encoded = encoder(torch.from_numpy(features)).last_hidden_state
+    read |= {layer.encoder_attn: encoded for layer in whisper.decoder.layers}
+    start = len(sound) // (2 * HOP) + MARGIN
+    return {attention: _summary(attention, states[0], start) for attention, states in list(read.items())}
+
+
+def _summary(attention: Any, states: torch.Tensor, start: int) -> Silence:
+    """K-means on each head's keys. The positions before `start` hold the sound, and count for nothing."""
+    keys, values = (
+        projection(states[start:]).unflatten(1, (attention.num_heads, -1)).transpose(0, 1)
+        for projection in (attention.k_proj, attention.v_proj)
+    )
+    centres = keys[:, torch.linspace(0, keys.shape[1] - 1, _KINDS).long()]
+    for _ in range(_ROUNDS):
+        members = torch.eye(_KINDS)[torch.cdist(keys, centres).argmin(-1)]
+        shares = (members / members.sum(1, keepdim=True).clamp(min=1)).mT
+        centres = shares @ keys
+    counts = torch.stack(
+        [members[:, max(0, first - start) :].sum(1) for first in range(0, len(states) + 1, STRETCH)]
+    )
+    return Silence(array(centres), array(shares @ values), array((counts + _NEVER).log()))
+
+
+def _babble() -> Audio:
+    """A second of made-up vowels. The silence after a voice differs from that after noise or nothing."""
+    dice, time = np.random.default_rng(0), np.arange(LISTENING_RATE) / LISTENING_RATE
+
+    def wandering(low: float, high: float, turns: int) -> NDArray[np.float64]:
+        return np.interp(time * turns, np.arange(turns + 2), dice.uniform(low, high, turns + 2))
+
+    pitch, harmonics = wandering(100, 160, 3), np.arange(1, 40)[:, None]
+    throat = sum(1 / (1 + ((harmonics * pitch - wandering(*band, 8)) / 90) ** 2) for band in _FORMANTS)
+    voice = (throat / harmonics * np.sin(2 * np.pi * harmonics * pitch.cumsum() / LISTENING_RATE)).sum(axis=0)
+    syllables = voice * np.maximum(0, wandering(-0.4, 1, 10))
+    return np.array(0.3 * syllables / np.abs(syllables).max(), np.float32)

@@ -23,7 +23,8 @@ def main():
     whisper, voice = stt._model, tts._voices[tts.voices[0]]
     encoded = whisper.encode(np.zeros(3 * LISTENING_RATE, np.float32), quick=True)
     read_whisper = whisper._reader(encoded, 448)
-    latents, _ = voice.plan(voice.phonemes("The train leaves at noon from the second platform."))
+    priors, _ = voice.plan(voice.phonemes("The train leaves at noon from the second platform."))
+    latents = voice.latents(priors, 0, 36)
     caches = [llm._model.cache() for _ in range(max(CALLERS))]
     for cache in caches:
         cache.read(range(100))
@@ -37,7 +38,7 @@ def main():
     steps = {
         "The LLM, a token": write_tokens,
         "Whisper, a token": lambda callers: read_whisper([500] * callers),
-        "Piper, 0.23 s of sound": lambda callers: voice.render(np.tile(latents[:36], (callers, 1))),
+        "Piper, 0.23 s of sound": lambda callers: voice.render(np.tile(latents, (callers, 1))),
     }
     print(f"{'ms, by callers':24}", *(f"{callers:6}" for callers in CALLERS))
     for name, step in steps.items():

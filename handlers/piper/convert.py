@@ -1,19 +1,28 @@
-"""Cuts a Piper voice in two: a planner, from phonemes to latent frames, and a vocoder, from frames to sound.
+"""Cuts a Piper voice in three: a planner, from phonemes to a prior for each frame; a flow, from those to
+latent frames; and a vocoder, from those to sound.
 
-The vocoder is most of the work and looks only a few frames each way, so it can run a window at a time.
+The last two are most of the work and look only a few frames each way, so they can run a window at a time.
 """
 
+import re
 import sys
 from pathlib import Path
 
 import onnx
 from onnx.utils import Extractor
 
+_FLOW_ENTRY = re.compile(r"flow\.flows\.\d+\.pre\.weight")
+
 
 def convert(voice: Path, target: Path) -> None:
     model = onnx.load(voice)
     graph = model.graph
+    # The flow begins by splitting the priors in two, and masks the convolution of one half.
+    entries = [node for node in graph.node if any(map(_FLOW_ENTRY.fullmatch, node.input))][:1]
+    halves, entered = [node.input[0] for node in entries], [node.output[0] for node in entries]
     taps = {
+        "priors": [node.input[0] for node in graph.node if set(halves) & set(node.output)],
+        "mask": [node.input[1] for node in graph.node if node.input[:1] == entered and node.op_type == "Mul"],
         "latents": [node.input[0] for node in graph.node if "dec.conv_pre.bias" in node.input],
         "durations": [node.output[0] for node in graph.node if node.op_type == "Ceil"],
     }
@@ -29,9 +38,14 @@ def convert(voice: Path, target: Path) -> None:
 
     inputs = [value.name for value in graph.input]
     speaker = ["sid"] if "sid" in inputs else []
-    halves = Extractor(model)
-    onnx.save(halves.extract_model(inputs, list(taps)), target / "planner.onnx")
-    onnx.save(halves.extract_model(["latents", *speaker], [graph.output[0].name]), target / "vocoder.onnx")
+    parts = {
+        "planner": (inputs, ["priors", "durations"]),
+        "flow": (["priors", "mask", *speaker], ["latents"]),
+        "vocoder": (["latents", *speaker], [graph.output[0].name]),
+    }
+    extractor = Extractor(model)
+    for name, ends in parts.items():
+        onnx.save(extractor.extract_model(*ends), target / f"{name}.onnx")
 
 
 if __name__ == "__main__":

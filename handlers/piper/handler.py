@@ -59,7 +59,7 @@ class PiperTTSHandler(SteppedTTSHandler):
 
     def download(self) -> None:
         for name in self.voices:
-            self._halves(name)
+            self._parts(name)
 
     def load_model(self) -> None:
         from piper import PiperConfig
@@ -67,7 +67,7 @@ class PiperTTSHandler(SteppedTTSHandler):
         self._voices = {}
         for name in self.voices:
             with hub.loading(name):
-                self._voices[name] = Voice(self._halves(name), PiperConfig.from_dict(self._configs[name]))
+                self._voices[name] = Voice(self._parts(name), PiperConfig.from_dict(self._configs[name]))
 
     def reader(self, voice: str, request: SpeechRequest) -> PiperReader:
         reader = PiperReader(self._voices[voice], request.speed)
@@ -87,8 +87,8 @@ class PiperTTSHandler(SteppedTTSHandler):
                 configs[name] = json.loads(Path(f"{file}.json").read_bytes())
         return configs
 
-    def _halves(self, name: str) -> Path:
-        return hub.converted(self._files[name], f"{__package__}.convert")
+    def _parts(self, name: str) -> Path:
+        return hub.converted(self._files[name], f"{__package__}.convert", revision=2)
 
 
 def _name(voice: str) -> str:

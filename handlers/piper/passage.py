@@ -7,9 +7,10 @@ from numpy.typing import NDArray
 
 from s2s.contracts import Audio
 
-from .voice import Voice
+from .voice import Frames, Voice
 
 _CONTEXT = 8  # frames that the vocoder is shown on each side of a window
+_AHEAD = 200  # latent frames made beyond a window, as each run of the flow pays for its context
 _MORE_TO_COME = " and"
 _PUNCTUATION = frozenset(",.;:!?")
 _NOT_SOUNDS = _PUNCTUATION | frozenset("ˈˌː ")
@@ -61,12 +62,13 @@ class Passage:
         start = min(_word_start(phonemes, opening._sounds), stop) if opening else 0
         self._sounds: int = len(_sound_places(phonemes[:stop]))
 
-        self._latents, onsets = voice.plan(phonemes, speed)
+        self._priors, onsets = voice.plan(phonemes, speed)
         self._onsets = onsets[start : stop + 1]
         self._at = int(onsets[start])
-        self._end = int(onsets[stop]) if self.goes_on else len(self._latents)
+        self._end = int(onsets[stop]) if self.goes_on else len(self._priors)
+        self._latents, self._made = np.empty_like(self._priors), 0
         self._rendered: Audio | None = None
-        self._may_pause = _pauses(phonemes, onsets, len(self._latents))
+        self._may_pause = _pauses(phonemes, onsets, len(self._priors))
 
     @property
     def frames_left(self) -> int:
@@ -77,7 +79,7 @@ class Passage:
         if self._rendered is None:
             first, hop = max(0, self._at - _CONTEXT), self._voice.config.hop_length
             stop = min(self._at + frames, self._end)
-            sound = self._voice.render(self._latents[first : stop + _CONTEXT])
+            sound = self._voice.render(self._latents_between(first, stop + _CONTEXT))
             self._rendered = sound[(self._at - first) * hop : (stop + 1 - first) * hop]
         return self._rendered
 
@@ -88,6 +90,14 @@ class Passage:
         spoken = np.interp(np.arange(start, self._at + 1), self._onsets, characters)
         length = (self._at - start) * self._voice.config.hop_length
         return Window(sound[:length], sound[length:], spoken, self._may_pause[start : self._at])
+
+    def _latents_between(self, first: int, stop: int) -> Frames:
+        """Somebody may be waiting for the first window, so it gets no more than it needs."""
+        if self._made < min(stop, len(self._priors)):
+            start = max(first, self._made)
+            self._made = min(stop + _AHEAD, self._end + _CONTEXT) if self._made else stop
+            self._latents[start : self._made] = self._voice.latents(self._priors, start, self._made)
+        return self._latents[first:stop]
 
 
 def _pauses(phonemes: list[str], onsets: NDArray[np.int64], frames: int) -> NDArray[np.bool_]:

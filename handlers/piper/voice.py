@@ -1,4 +1,4 @@
-"""One Piper voice: text to phonemes, phonemes to latent frames, frames to sound."""
+"""One Piper voice: text to phonemes, phonemes to priors, priors to latent frames, those to sound."""
 
 import re
 from pathlib import Path
@@ -15,26 +15,28 @@ from ..onnx_session import open_session
 if TYPE_CHECKING:
     from piper import PiperConfig
 
-Latents = NDArray[np.float32]
+Frames = NDArray[np.float32]
 """Shaped (frames, channels)."""
 
 _NOT_TEXT = re.compile(r"[\s\x00-\x1f\[\]\ud800-\udfff]+")  # Piper would read [[this]] as phonemes
+_FLOW_CONTEXT = 20  # frames on each side; it can see 32, but makes next to nothing of the furthest
 _PEAK = 0.55  # for a sample; other sentences reach half as high again
 
 
 class Voice:
-    def __init__(self, halves: Path, config: "PiperConfig") -> None:
+    def __init__(self, parts: Path, config: "PiperConfig") -> None:
         from piper import PiperVoice
 
         self.config = config
-        self._planner = open_session(halves / "planner.onnx", machine.threads())
-        self._vocoder = open_session(halves / "vocoder.onnx", machine.threads())
+        self._planner, self._flow, self._vocoder = (
+            open_session(parts / f"{name}.onnx", machine.threads()) for name in ("planner", "flow", "vocoder")
+        )
         self._piper = PiperVoice(self._planner, config)
         self._speaker = {"sid": np.array([config.default_speaker_id])} if config.num_speakers > 1 else {}
         # Piper scales each finished sentence to full level. A stream needs its gain beforehand.
         self._gain = 1.0
         sample, _ = self.plan(self.phonemes("1, 2, 3, 4, 5."), variation=0)
-        self._gain = _PEAK / float(np.abs(self.render(sample)).max())
+        self._gain = _PEAK / float(np.abs(self.render(self.latents(sample, 0, len(sample)))).max())
 
     def phonemes(self, text: str) -> list[str]:
         sentences = self._piper.phonemize(_NOT_TEXT.sub(" ", text).strip())
@@ -43,8 +45,8 @@ class Voice:
 
     def plan(
         self, phonemes: list[str], speed: float = 1, variation: float = 1
-    ) -> tuple[Latents, NDArray[np.int64]]:
-        """The frames that say these phonemes, and the frame at which each phoneme starts."""
+    ) -> tuple[Frames, NDArray[np.int64]]:
+        """The priors of the frames that say these phonemes, and the frame at which each phoneme starts."""
         config = self.config
         ids = self._piper.phonemes_to_ids(phonemes)
         scales = [
@@ -58,13 +60,22 @@ class Voice:
             "scales": np.array(scales, np.float32),
         }
         with machine.all_cores:
-            latents, durations = self._planner.run(None, inputs | self._speaker)
+            priors, durations = self._planner.run(None, inputs | self._speaker)
         # The ids are a start mark, the phonemes and an end mark, with blanks between them. A phoneme is
         # heard well before its own id's turn: cutting there would leave its onset in the word before.
         ids_before = np.linspace(0, len(ids) - 3, len(phonemes) + 1).round().astype(int)
-        return latents[0].T, np.append(0, durations).cumsum().astype(np.int64)[ids_before]
+        return priors[0].T, np.append(0, durations).cumsum().astype(np.int64)[ids_before]
 
-    def render(self, latents: Latents) -> Audio:
+    def latents(self, priors: Frames, start: int, stop: int) -> Frames:
+        first = max(0, start - _FLOW_CONTEXT)
+        shown = priors[first : stop + _FLOW_CONTEXT].T[None]
+        inputs = {"priors": shown, "mask": np.ones_like(shown[:, :1])}
+        with machine.all_cores:
+            (latents,) = self._flow.run(None, inputs | self._speaker)
+        frames: Frames = latents[0].T[start - first : stop - first]
+        return frames
+
+    def render(self, latents: Frames) -> Audio:
         with machine.all_cores:
             (sound,) = self._vocoder.run(None, {"latents": latents.T[None]} | self._speaker)
         samples: Audio = np.clip(sound.ravel() * self._gain, -1, 1)

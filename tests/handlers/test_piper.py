@@ -33,12 +33,16 @@ def read_as_written(voice, deltas):
     return np.concatenate(sounds)
 
 
-def test_windows_join_into_the_sound_of_one_pass(tts):
-    passage = Passage(voice_of(tts), 1, TEXT)
-    whole, windows = voice_of(tts).render(passage._latents), []
+@pytest.mark.parametrize("start", ["", "The train leaves"])
+def test_windows_join_into_the_sound_of_one_pass(tts, start):
+    voice = voice_of(tts)
+    opening = Passage(voice, 1, start, ahead="") if start else None
+    passage = Passage(voice, 1, " at noon from the second platform, and stops at every village.", opening)
+    whole, windows = voice.render(voice.latents(passage._priors, 0, len(passage._priors))), []
     while passage.frames_left:
-        windows.append(passage.take(20)[0])
-    np.testing.assert_allclose(np.concatenate(windows), whole, atol=0.02)
+        windows.append(passage.take(20).sound)
+    joined = np.concatenate(windows)
+    assert (joined - whole[-len(joined) :]).std() < 0.04 * whole.std()
 
 
 def test_phrases_join_without_losing_or_repeating_a_word(tts, words):

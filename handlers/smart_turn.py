@@ -10,7 +10,7 @@ from zipfile import ZipFile
 import numpy as np
 from pydantic import Field
 
-from s2s import hub
+from s2s import hub, machine
 from s2s.contracts import LISTENING_RATE, Arguments, Audio, PathOrName, S2SError
 
 from .mel import HOP, log_mel
@@ -45,7 +45,7 @@ class SmartTurnHandler:
     def load(self) -> None:
         file = self._file()
         with hub.loading(str(file)):
-            self._session = open_session(file, threads=1)
+            self._session = open_session(file, machine.threads())
             self.finished(np.zeros(LISTENING_RATE, np.float32))
 
     def close(self) -> None:
@@ -54,7 +54,9 @@ class SmartTurnHandler:
     def finished(self, audio: Audio) -> float:
         ending = np.pad(audio[-_WINDOW:], (max(0, _WINDOW - len(audio)), 0))
         ending = (ending - ending.mean()) / np.sqrt(ending.var() + 1e-7)
-        return float(self._session.run(None, {"input_features": log_mel(ending, _WINDOW // HOP)})[0].item())
+        inputs = {"input_features": log_mel(ending, _WINDOW // HOP)}
+        with machine.all_cores:
+            return float(self._session.run(None, inputs)[0].item())
 
     def _file(self) -> Path:
         model = self.arguments.model

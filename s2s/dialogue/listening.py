@@ -12,6 +12,8 @@ from s2s.dialogue.turn import Turn
 from s2s.dialogue.work import Frame, Outbox, Result
 
 LEAST_COMMIT = 0.1
+BREATH = 0.2
+"""Seconds of silence at which a manual turn can be cut without cutting a word."""
 ECHO_DOUBT = 2.5
 """Seconds for which a sound that may be our own echo holds a tool call back."""
 AUDIO_GAP = 1.5
@@ -75,12 +77,14 @@ class Listening:
         if turn := self.turn:
             fading = activity.fading and turn.announced and not self._rules.remote_stt
             if (speech and not fading) or manual:
-                turn.resume()
+                turn.resume(self._wants_draft(turn, options))
             if speech or manual:
                 turn.prompting.ended = frame.at - (0 if manual else activity.quiet / LISTENING_RATE)
             turn.add(frame, now)
             if not manual and (fading or self.silence >= self._reading_silence(turn)):
                 self._pause(turn, options, now)
+            elif manual and self.silence >= BREATH and not self._rules.remote_stt:
+                turn.breathe(now)
             elif speech and self._wants_draft(turn, options):
                 turn.glance(now)
         elif speech or manual:

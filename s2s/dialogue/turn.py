@@ -125,17 +125,23 @@ class Turn:
         self._judging, self.sound = self.out.new_job(), 0.0
         self.out.put(Judge(self._judging, self._audio(len(self.frames))))
 
-    def resume(self) -> None:
+    def resume(self, wants_draft: bool) -> None:
         if reading := self._final:
             self._final = None
             self._stop_judging()
-            enough = LATER_SEGMENT_AT_PAUSE if self._sealed else SEGMENT_AT_PAUSE
-            if reading.frames >= enough and len(self.frames) - reading.frames >= BETWEEN_WORDS:
+            if reading.frames >= self._enough and len(self.frames) - reading.frames >= BETWEEN_WORDS:
                 self._seal(reading)
-            else:
+            elif wants_draft or reading.transcript:
                 self._glance = reading
                 if self.announced and not reading.transcript:
                     self.out.put(Prioritize(reading.job, Urgency.SPARE))
+            else:
+                self.out.put(Cancel(reading.job))
+
+    def breathe(self, now: float) -> None:
+        """A pause that cannot end the turn may still end a segment."""
+        if len(self.frames) > self._enough:
+            self._seal(self._read(len(self.frames) - 1, Urgency.AHEAD, now))
 
     def abandon(self) -> None:
         self._stop_judging()
@@ -158,6 +164,11 @@ class Turn:
         reading.transcript = outcome if isinstance(outcome, Transcript) else NO_WORDS
         reading.span.answered = now
         self.draft = Transcript(self._join(self._final or self._glance), reading.transcript.language)
+
+    @property
+    def _enough(self) -> int:
+        """Frames that make a segment."""
+        return LATER_SEGMENT_AT_PAUSE if self._sealed else SEGMENT_AT_PAUSE
 
     def _readings(self) -> list[Reading]:
         return [reading for reading in (*self._sealed, self._glance, self._final) if reading]

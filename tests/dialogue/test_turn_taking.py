@@ -16,7 +16,7 @@ from s2s.dialogue.events import (
     TurnReport,
 )
 from s2s.dialogue.settings import Options, TurnTakingArguments
-from s2s.dialogue.work import Transcribe
+from s2s.dialogue.work import Cancel, Transcribe
 from tests.dialogue.simulation import FRAME, Simulation
 from tests.fakes import speech
 
@@ -124,6 +124,31 @@ def test_only_the_end_of_a_monologue_is_left_to_transcribe():
     call.say("the end.", 1).pause(3)
     assert call.prompt == ["First, second, third, the end."]
     assert len(call.all(Transcribe)[-1].audio) < 1.6 * LISTENING_RATE
+
+
+@pytest.mark.parametrize(("remote_stt", "transcriptions"), [(False, 3), (True, 1)])
+def test_a_manual_turn_is_cut_at_its_breaths_unless_each_cut_is_a_request(remote_stt, transcriptions):
+    call = Simulation(remote=True, remote_stt=remote_stt, options=MANUAL)
+    for part, seconds in (("First,", 2), ("second,", 7), ("third,", 5), ("the end.", 1)):
+        call.say(part, seconds).pause(0.3)
+    call.send(CommitAudio(), CreateReply()).wait(1)
+    assert call.prompt == ["First, second, third, the end."]
+    assert len(call.all(Transcribe)) == transcriptions
+
+
+@pytest.mark.parametrize("frames", range(1, 12))
+def test_a_manual_turn_may_be_committed_at_any_moment_of_a_breath(frames):
+    call = Simulation(remote=True, options=MANUAL).say("First,", 9).pause(frames * FRAME)
+    assert call.send(CommitAudio(), CreateReply()).wait(1).prompt == ["First,"]
+
+
+@pytest.mark.parametrize("captions", [False, True])
+def test_the_reading_of_a_false_ending_is_cancelled_unless_its_words_are_wanted(captions):
+    call = Simulation(remote=True, options=Options(captions=captions))
+    call.stt_delay = 0.5
+    (reading,) = call.say("Book a", 0.5).pause(0.1).say("table", 0.2).all(Transcribe)
+    assert (Cancel(reading.job) in call.all(Cancel)) != captions
+    assert call.pause(3).prompt == ["Book a table"]
 
 
 @pytest.mark.parametrize("before", ["nothing", "a reply", "a turn"])

@@ -1,5 +1,6 @@
 """The plumbing of a local TTS handler: one thread speaks for every utterance, the most urgent first."""
 
+import math
 import queue
 import threading
 import time
@@ -27,6 +28,7 @@ from .outlet import Filter, Outlet
 
 _NEARLY_DRY_S = 0.3
 _PATIENCE_S = 0.1
+_RETRY_S = 0.01
 
 Message = Callable[[], object]
 
@@ -155,7 +157,7 @@ class SteppedTTSHandler(ABC):
                 if self._step():
                     continue
                 try:
-                    message = self._inbox.get(timeout=self._time_to_hurry())
+                    message = self._inbox.get(timeout=self._time_to_retry())
                 except queue.Empty:
                     continue
             if message is None:
@@ -172,14 +174,18 @@ class SteppedTTSHandler(ABC):
         calls = [each for each in in_turn if not each.background]
         # A step of background speech would hold up a call's first words, which may come at any moment.
         allowed = in_turn if all(each.outlet.seconds for each in calls) else calls
-        served = next((each for each in allowed if each.step(now, bool(calls))), None)
+        others_due = now + (self._time_to_hurry(now) or math.inf)
+        served = next((each for each in allowed if each.step(now, bool(calls), others_due)), None)
         for each in in_turn:
             if served and each is not served:
                 each.wait(time.monotonic() - now)
         return served is not None
 
-    def _time_to_hurry(self) -> float | None:
-        now = time.monotonic()
+    def _time_to_retry(self) -> float | None:
+        gave_way = any(each.gave_way for each in self._utterances)
+        return _RETRY_S if gave_way else self._time_to_hurry(time.monotonic())
+
+    def _time_to_hurry(self, now: float) -> float | None:
         return min((wait for each in self._utterances if (wait := each.slack(now)) > 0), default=None)
 
 
@@ -191,7 +197,7 @@ class _Utterance:
     ) -> None:
         self.outlet, self.background = outlet, request.background
         self._reader, self._held, self._post = reader, request.held, post
-        self._has_text = self._finished = False
+        self._has_text = self._finished = self.gave_way = False
 
     def write(self, text: str) -> None:
         self._post(partial(self._guarded, partial(self._write, text, time.monotonic())))
@@ -219,11 +225,11 @@ class _Utterance:
         if self._has_text and not self.outlet.seconds:
             self.outlet.waited += seconds
 
-    def step(self, now: float, calls_open: bool) -> bool:
+    def step(self, now: float, calls_open: bool, others_due: float) -> bool:
         """Do the next piece of work. False if there is none yet."""
-        return self._guarded(partial(self._advance, now, calls_open)) is not False
+        return self._guarded(partial(self._advance, now, calls_open, others_due)) is not False
 
-    def _advance(self, now: float, calls_open: bool) -> bool:
+    def _advance(self, now: float, calls_open: bool, others_due: float) -> bool:
         resting = self._held and self.outlet.seconds > 0
         hurry = self.slack(now) <= 0 and not resting
         due = Urgency.RUNNING_DRY if self.outlet.seconds else Urgency.AWAITED
@@ -231,13 +237,15 @@ class _Utterance:
             urgency = Urgency.AHEAD if calls_open else Urgency.SPARE
         else:
             urgency = Urgency.GUESS if self._held else due if hurry else Urgency.AHEAD
-        # While this step waits for the cores the thread reads no messages, and one of them may be urgent.
-        overdue = min(urgency, Urgency.AWAITED)
-        all_cores.claim(Claim(lambda: urgency if time.monotonic() < now + _PATIENCE_S else overdue))
-        if self._reader.has_more(hurry):
-            if not resting:
+        all_cores.claim(Claim(partial(_with_those_behind, urgency, now, others_due)))
+        more = self._reader.has_more(hurry)
+        # Begun behind more urgent work, a step would soon be overdue and push in.
+        can_wait = self._held or self.background or self.slack(now) > _NEARLY_DRY_S
+        self.gave_way = more and not resting and can_wait and all_cores.outranks(urgency)
+        if more:
+            if reading := not (resting or self.gave_way):
                 self.outlet.push(*self._reader.read())
-            return not resting
+            return reading
         if self._finished:
             self.outlet.finish()
             return True
@@ -268,3 +276,11 @@ class _Utterance:
         if self._held:
             self._held = False
             self.outlet.dry_at = time.monotonic() + self.outlet.seconds
+
+
+def _with_those_behind(urgency: Urgency, began: float, others_due: float) -> Urgency:
+    """While a step waits for the cores, so do the other utterances, and messages that may be urgent."""
+    now = time.monotonic()
+    if now >= others_due:
+        return Urgency.RUNNING_DRY
+    return urgency if now < began + _PATIENCE_S else min(urgency, Urgency.AWAITED)

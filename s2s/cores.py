@@ -52,6 +52,13 @@ class Cores:
     def locked(self) -> bool:
         return self._held
 
+    def outranks(self, urgency: Urgency) -> bool:
+        """Whether another thread is in the middle of more urgent work."""
+        with self._changed:
+            others = self._last_thread != threading.get_ident()
+            under_way = self._held or time.monotonic() - self._freed_at < _BREATH
+            return others and under_way and self._last_urgency < urgency
+
     def claim(self, claim: Claim) -> None:
         """For the calling thread's next steps."""
         self._thread.claim = claim
@@ -77,10 +84,8 @@ class Cores:
             self._changed.notify_all()
 
     def _goes_to(self, claim: Claim) -> bool:
-        if self._held or min(self._waiting, key=lambda each: each.urgency()) is not claim:
-            return False
-        outranked = self._last_urgency < claim.urgency() and self._last_thread != threading.get_ident()
-        return not outranked or time.monotonic() - self._freed_at >= _BREATH
+        first = not self._held and min(self._waiting, key=lambda each: each.urgency()) is claim
+        return first and not self.outranks(claim.urgency())
 
     def _update_load(self) -> float:
         now, needed = time.monotonic(), self._held and self._last_urgency != Urgency.SPARE

@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from s2s.contracts import Audio
+from s2s.machine import all_cores
 
 from .voice import Frames, Voice
 
 _CONTEXT = 8  # frames that the vocoder is shown on each side of a window
-_AHEAD = 200  # latent frames made beyond a window, as each run of the flow pays for its context
 _MORE_TO_COME = " and"
 _PUNCTUATION = frozenset(",.;:!?")
 _NOT_SOUNDS = _PUNCTUATION | frozenset("ˈˌː ")
@@ -62,7 +62,8 @@ class Passage:
         start = min(_word_start(phonemes, opening._sounds), stop) if opening else 0
         self._sounds: int = len(_sound_places(phonemes[:stop]))
 
-        self._priors, onsets = voice.plan(phonemes, speed)
+        with all_cores:
+            self._priors, onsets = voice.plan(phonemes, speed)
         self._onsets = onsets[start : stop + 1]
         self._at = int(onsets[start])
         self._end = int(onsets[stop]) if self.goes_on else len(self._priors)
@@ -79,7 +80,8 @@ class Passage:
         if self._rendered is None:
             first, hop = max(0, self._at - _CONTEXT), self._voice.config.hop_length
             stop = min(self._at + frames, self._end)
-            sound = self._voice.render(self._latents_between(first, stop + _CONTEXT))
+            with all_cores:
+                sound = self._voice.render(self._latents_between(first, stop + _CONTEXT))
             self._rendered = sound[(self._at - first) * hop : (stop + 1 - first) * hop]
         return self._rendered
 
@@ -92,10 +94,10 @@ class Passage:
         return Window(sound[:length], sound[length:], spoken, self._may_pause[start : self._at])
 
     def _latents_between(self, first: int, stop: int) -> Frames:
-        """Somebody may be waiting for the first window, so it gets no more than it needs."""
+        """Each run of the flow pays for its context, so it works ahead, except for the first window."""
         if self._made < min(stop, len(self._priors)):
             start = max(first, self._made)
-            self._made = min(stop + _AHEAD, self._end + _CONTEXT) if self._made else stop
+            self._made = min(stop + (stop - first), self._end + _CONTEXT) if self._made else stop
             self._latents[start : self._made] = self._voice.latents(self._priors, start, self._made)
         return self._latents[first:stop]
 

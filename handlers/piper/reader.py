@@ -14,7 +14,7 @@ from ..stepped_tts import Reader
 from .passage import Passage, TooLong
 from .voice import Voice
 
-_FIRST_WINDOW = 16  # frames, of about 12 ms each; later windows double
+_FIRST_WINDOW = 20  # frames, of about 12 ms each; later windows double
 _LARGEST_WINDOW = 80
 _LONGEST_GAP = 8  # silent frames between two words; a stop consonant needs nearly as many
 _SILENT = 10 ** (-45 / 20)

@@ -59,8 +59,7 @@ class Voice:
             "input_lengths": np.array([len(ids)]),
             "scales": np.array(scales, np.float32),
         }
-        with machine.all_cores:
-            priors, durations = self._planner.run(None, inputs | self._speaker)
+        priors, durations = self._planner.run(None, inputs | self._speaker)
         # The ids are a start mark, the phonemes and an end mark, with blanks between them. A phoneme is
         # heard well before its own id's turn: cutting there would leave its onset in the word before.
         ids_before = np.linspace(0, len(ids) - 3, len(phonemes) + 1).round().astype(int)
@@ -70,13 +69,11 @@ class Voice:
         first = max(0, start - _FLOW_CONTEXT)
         shown = priors[first : stop + _FLOW_CONTEXT].T[None]
         inputs = {"priors": shown, "mask": np.ones_like(shown[:, :1])}
-        with machine.all_cores:
-            (latents,) = self._flow.run(None, inputs | self._speaker)
+        (latents,) = self._flow.run(None, inputs | self._speaker)
         frames: Frames = latents[0].T[start - first : stop - first]
         return frames
 
     def render(self, latents: Frames) -> Audio:
-        with machine.all_cores:
-            (sound,) = self._vocoder.run(None, {"latents": latents.T[None]} | self._speaker)
+        (sound,) = self._vocoder.run(None, {"latents": latents.T[None]} | self._speaker)
         samples: Audio = np.clip(sound.ravel() * self._gain, -1, 1)
         return samples

@@ -39,16 +39,13 @@ class Silence(NamedTuple):
 def silences(whisper: Any) -> dict[Any, Silence]:
     """For each attention module that reads the window, in the encoder and in the decoder."""
     encoder, sound = whisper.encoder, _babble()
-    read: dict[Any, torch.Tensor] = {}
-    for layer in encoder.layers:
-        layer.self_attn.k_proj.register_forward_pre_hook(
-            lambda _, inputs, attention=layer.self_attn: read.update({attention: inputs[0]})
-        )
-    features = log_mel(sound, FULL_WINDOW, encoder.conv1.in_channels)
-    encoded = encoder(torch.from_numpy(features)).last_hidden_state
-    read |= {layer.encoder_attn: encoded for layer in whisper.decoder.layers}
+    features = torch.from_numpy(log_mel(sound, FULL_WINDOW, encoder.conv1.in_channels))
+    encoded = encoder(features, output_hidden_states=True)
+    entering = zip(encoder.layers, encoded.hidden_states, strict=False)
+    read = {layer.self_attn: layer.self_attn_layer_norm(states) for layer, states in entering}
+    read |= {layer.encoder_attn: encoded.last_hidden_state for layer in whisper.decoder.layers}
     start = len(sound) // (2 * HOP) + MARGIN
-    return {attention: _summary(attention, states[0], start) for attention, states in list(read.items())}
+    return {attention: _summary(attention, states[0], start) for attention, states in read.items()}
 
 
 def _summary(attention: Any, states: torch.Tensor, start: int) -> Silence:

@@ -1,11 +1,14 @@
 import queue
+import time
 from contextlib import closing
 
 import numpy as np
 import pytest
 
-from s2s.contracts import SpeechChunk, SpeechRequest
+from s2s.contracts import SpeechChunk, SpeechRequest, Urgency
+from s2s.machine import all_cores
 from s2s_handlers.phrase_tts import PhraseTTSHandler
+from s2s_handlers.stepped_tts import _with_those_behind
 from tests.handlers.tts_contract import TEXT, Recording, assert_same
 
 RATE = 16_000
@@ -71,3 +74,19 @@ def test_background_speech_waits_for_a_calls_first_sound(handler):
     call.finish()
     assert isinstance(heard.get(timeout=30), SpeechChunk)
     assert handler.asked[0][0].startswith("Here")
+
+
+def test_a_guess_gives_way_to_urgent_work_and_keeps_nobody_waiting(handler, monkeypatch):
+    monkeypatch.setattr(all_cores, "outranks", lambda urgency: urgency > Urgency.AWAITED)
+    guess = Recording(handler, "This is a guess.", held=True)
+    Recording(handler, "This is awaited.").ended()
+    assert not guess.items
+    monkeypatch.undo()
+    assert guess.begun().chunks
+
+
+def test_a_step_takes_on_the_urgency_of_a_reply_that_runs_dry_behind_it():
+    now = time.monotonic()
+    assert _with_those_behind(Urgency.AHEAD, now + 60, others_due=now + 60) == Urgency.AHEAD
+    assert _with_those_behind(Urgency.AHEAD, now - 60, others_due=now + 60) == Urgency.AWAITED
+    assert _with_those_behind(Urgency.AWAITED, now, others_due=now) == Urgency.RUNNING_DRY

@@ -12,7 +12,7 @@ from s2s.dialogue.turn import Turn
 from s2s.dialogue.work import Frame, Outbox, Result
 
 LEAST_COMMIT = 0.1
-BREATH = 0.2
+BREATH = 0.3
 """Seconds of silence at which a manual turn can be cut without cutting a word."""
 ECHO_DOUBT = 2.5
 """Seconds for which a sound that may be our own echo holds a tool call back."""
@@ -68,7 +68,9 @@ class Listening:
         """A turn that begins while `wary` is not announced."""
         taking, activity = self._rules.turn_taking, self._activity
         threshold = taking.threshold if options.threshold is None else options.threshold
+        was_quiet = activity.quiet
         speech = activity.hear(frame, threshold, taking.min_speech)
+        breathes = was_quiet < BREATH * LISTENING_RATE <= activity.quiet
         self._samples += len(frame.samples)
         self._heard_at = now
         self._remember(frame, taking.pre_roll if options.pre_roll is None else options.pre_roll)
@@ -83,7 +85,7 @@ class Listening:
             turn.add(frame, now)
             if not manual and (fading or self.silence >= self._reading_silence(turn)):
                 self._pause(turn, options, now)
-            elif manual and self.silence >= BREATH and not self._rules.remote_stt:
+            elif manual and breathes and not self._rules.remote_stt:
                 turn.breathe(now)
             elif speech and self._wants_draft(turn, options):
                 turn.glance(now)

@@ -27,6 +27,7 @@ def _frames(seconds: float) -> int:
 SEGMENT_AT_PAUSE = _frames(8)
 LATER_SEGMENT_AT_PAUSE = _frames(4)
 BETWEEN_WORDS = _frames(0.1)
+UNNOTICED = _frames(0.2)  # for this long, a word may have begun without the VAD saying so
 LONGEST_SEGMENT = _frames(20)
 CUT_SEARCH = _frames(3)
 GLANCE_EVERY = _frames(1)
@@ -139,9 +140,9 @@ class Turn:
                 self.out.put(Cancel(reading.job))
 
     def breathe(self, now: float) -> None:
-        """A pause that cannot end the turn may still end a segment."""
-        if len(self.frames) > self._enough:
-            self._seal(self._read(len(self.frames) - 1, Urgency.AHEAD, now))
+        """A pause that cannot end the turn may still end a segment. A commit is likely to follow it."""
+        if len(self.frames) >= self._enough:
+            self._seal(self._read(len(self.frames) - UNNOTICED, Urgency.AWAITED, now))
 
     def abandon(self) -> None:
         self._stop_judging()

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from s2s.contracts import LISTENING_RATE, S2SError
+from s2s.contracts import LISTENING_RATE, S2SError, Urgency
 from s2s.dialogue.commands import ClearAudio, CommitAudio, Configure, CreateReply
 from s2s.dialogue.events import (
     Event,
@@ -130,16 +130,22 @@ def test_only_the_end_of_a_monologue_is_left_to_transcribe():
 def test_a_manual_turn_is_cut_at_its_breaths_unless_each_cut_is_a_request(remote_stt, transcriptions):
     call = Simulation(remote=True, remote_stt=remote_stt, options=MANUAL)
     for part, seconds in (("First,", 2), ("second,", 7), ("third,", 5), ("the end.", 1)):
-        call.say(part, seconds).pause(0.3)
+        call.say(part, seconds).pause(0.4)
     call.send(CommitAudio(), CreateReply()).wait(1)
     assert call.prompt == ["First, second, third, the end."]
     assert len(call.all(Transcribe)) == transcriptions
 
 
-@pytest.mark.parametrize("frames", range(1, 12))
+@pytest.mark.parametrize("frames", [1, 9, 10, 11, 500])
 def test_a_manual_turn_may_be_committed_at_any_moment_of_a_breath(frames):
     call = Simulation(remote=True, options=MANUAL).say("First,", 9).pause(frames * FRAME)
     assert call.send(CommitAudio(), CreateReply()).wait(1).prompt == ["First,"]
+    assert [job.urgency for job in call.all(Transcribe)] in ([Urgency.AWAITED], [Urgency.AWAITED] * 2)
+
+
+def test_a_manual_turn_too_faint_for_the_vad_is_not_cut():
+    call = Simulation(remote=True, options=MANUAL).feed(np.full(18 * LISTENING_RATE, 0.01, np.float32))
+    assert len(call.send(CommitAudio()).all(Transcribe)) == 1
 
 
 @pytest.mark.parametrize("captions", [False, True])

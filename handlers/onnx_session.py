@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 
 def open_session(model: Path, threads: int, may_overflow: bool = True) -> Any:
-    """What `Graph` wrote cannot overflow, so it can do without the slower products that prevent it."""
+    """Guarding against overflow slows a long input's int8 products. Those of `Graph` need no guard."""
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()

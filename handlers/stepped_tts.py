@@ -5,7 +5,7 @@ import queue
 import threading
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
 from s2s.contracts import (
@@ -38,6 +38,8 @@ class Reader(ABC):
 
     through: Filter | None = None
     """What its sound must pass through, such as `at_speed` gives."""
+    takes_cores = False
+    """Its steps are short, and each waits for `all_cores`."""
 
     @abstractmethod
     def write(self, text: str) -> None: ...
@@ -174,7 +176,8 @@ class SteppedTTSHandler(ABC):
         calls = [each for each in in_turn if not each.background]
         # A step of background speech would hold up a call's first words, which may come at any moment.
         allowed = in_turn if all(each.outlet.seconds for each in calls) else calls
-        others_due = now + (self._time_to_hurry(now) or math.inf)
+        due_in = _time_to_hurry((each for each in calls if not each.held), now)
+        others_due = now + (due_in or math.inf)
         served = next((each for each in allowed if each.step(now, bool(calls), others_due)), None)
         for each in in_turn:
             if served and each is not served:
@@ -183,10 +186,7 @@ class SteppedTTSHandler(ABC):
 
     def _time_to_retry(self) -> float | None:
         gave_way = any(each.gave_way for each in self._utterances)
-        return _RETRY_S if gave_way else self._time_to_hurry(time.monotonic())
-
-    def _time_to_hurry(self, now: float) -> float | None:
-        return min((wait for each in self._utterances if (wait := each.slack(now)) > 0), default=None)
+        return _RETRY_S if gave_way else _time_to_hurry(self._utterances, time.monotonic())
 
 
 class _Utterance:
@@ -195,8 +195,8 @@ class _Utterance:
     def __init__(
         self, reader: Reader, outlet: Outlet, request: SpeechRequest, post: Callable[[Message], None]
     ) -> None:
-        self.outlet, self.background = outlet, request.background
-        self._reader, self._held, self._post = reader, request.held, post
+        self.outlet, self.background, self.held = outlet, request.background, request.held
+        self._reader, self._post = reader, post
         self._has_text = self._finished = self.gave_way = False
 
     def write(self, text: str) -> None:
@@ -218,7 +218,7 @@ class _Utterance:
     def urgency(self, now: float) -> tuple[bool, bool, bool, float]:
         """Lowest first: about to run dry, no audio yet, the rest, guesses; then the background likewise."""
         slack = self.slack(now) if self.outlet.seconds else 0
-        return self.background, self._held, not self._reader.holds_the_model(), slack
+        return self.background, self.held, not self._reader.holds_the_model(), slack
 
     def wait(self, seconds: float) -> None:
         """The thread has spent this long on another utterance."""
@@ -230,18 +230,16 @@ class _Utterance:
         return self._guarded(partial(self._advance, now, calls_open, others_due)) is not False
 
     def _advance(self, now: float, calls_open: bool, others_due: float) -> bool:
-        resting = self._held and self.outlet.seconds > 0
+        resting = self.held and self.outlet.seconds > 0
         hurry = self.slack(now) <= 0 and not resting
         due = Urgency.RUNNING_DRY if self.outlet.seconds else Urgency.AWAITED
         if self.background:
             urgency = Urgency.AHEAD if calls_open else Urgency.SPARE
         else:
-            urgency = Urgency.GUESS if self._held else due if hurry else Urgency.AHEAD
+            urgency = Urgency.GUESS if self.held else due if hurry else Urgency.AHEAD
         all_cores.claim(Claim(partial(_with_those_behind, urgency, now, others_due)))
         more = self._reader.has_more(hurry)
-        # Begun behind more urgent work, a step would soon be overdue and push in.
-        can_wait = self._held or self.background or self.slack(now) > _NEARLY_DRY_S
-        self.gave_way = more and not resting and can_wait and all_cores.outranks(urgency)
+        self.gave_way = more and not resting and self._gives_way(urgency, now)
         if more:
             if reading := not (resting or self.gave_way):
                 self.outlet.push(*self._reader.read())
@@ -252,6 +250,11 @@ class _Utterance:
         if hurry:
             self.outlet.flush()
         return self._reader.rehearse()
+
+    def _gives_way(self, urgency: Urgency, now: float) -> bool:
+        """Begun behind more urgent work, a call's step that can wait would soon be overdue and push in."""
+        can_wait = not self.background and (self.held or self.slack(now) > _NEARLY_DRY_S)
+        return can_wait and self._reader.takes_cores and all_cores.outranks(urgency)
 
     def _guarded(self, work: Callable[[], bool | None]) -> bool | None:
         """A failure of the model or of the listener ends this utterance alone."""
@@ -273,9 +276,13 @@ class _Utterance:
             self._reader.finish()
 
     def _release(self) -> None:
-        if self._held:
-            self._held = False
+        if self.held:
+            self.held = False
             self.outlet.dry_at = time.monotonic() + self.outlet.seconds
+
+
+def _time_to_hurry(utterances: Iterable[_Utterance], now: float) -> float | None:
+    return min((wait for each in utterances if (wait := each.slack(now)) > 0), default=None)
 
 
 def _with_those_behind(urgency: Urgency, began: float, others_due: float) -> Urgency:

@@ -21,6 +21,8 @@ _SILENT = 10 ** (-45 / 20)
 
 
 class PiperReader(Reader):
+    takes_cores = True
+
     def __init__(self, voice: Voice, speed: float) -> None:
         self._voice = voice
         self._speed = speed

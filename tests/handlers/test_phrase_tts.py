@@ -76,13 +76,9 @@ def test_background_speech_waits_for_a_calls_first_sound(handler):
     assert handler.asked[0][0].startswith("Here")
 
 
-def test_a_guess_gives_way_to_urgent_work_and_keeps_nobody_waiting(handler, monkeypatch):
-    monkeypatch.setattr(all_cores, "outranks", lambda urgency: urgency > Urgency.AWAITED)
-    guess = Recording(handler, "This is a guess.", held=True)
-    Recording(handler, "This is awaited.").ended()
-    assert not guess.items
-    monkeypatch.undo()
-    assert guess.begun().chunks
+def test_a_voice_that_does_not_wait_for_the_cores_does_not_give_way(handler, monkeypatch):
+    monkeypatch.setattr(all_cores, "outranks", lambda urgency: True)
+    assert Recording(handler, TEXT).ended().chunks[-1].spoken == len(TEXT)
 
 
 def test_a_step_takes_on_the_urgency_of_a_reply_that_runs_dry_behind_it():

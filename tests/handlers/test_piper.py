@@ -1,10 +1,12 @@
 from difflib import SequenceMatcher
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from s2s.audio.speech import synthesise
-from s2s.contracts import Busy, S2SError, SpeechEnd, SpeechRequest
+from s2s.contracts import Busy, S2SError, SpeechEnd, SpeechRequest, Urgency
+from s2s.machine import all_cores
 from s2s_handlers.piper import PiperTTSArguments, PiperTTSHandler
 from s2s_handlers.piper.passage import Passage
 from s2s_handlers.piper.reader import PiperReader
@@ -96,6 +98,25 @@ def test_a_newcomer_does_not_wait_for_a_long_speech(tts):
     Recording(tts, "Hello.").ended()
     long.utterance.cancel()
     assert long.ended().chunks[-1].spoken < 100 * len(TEXT)
+
+
+@pytest.fixture
+def urgent_work(monkeypatch):
+    """It is under way whenever the voice asks, but steps that have begun still get the cores."""
+    cores = SimpleNamespace(claim=all_cores.claim, outranks=lambda urgency: urgency > Urgency.AWAITED)
+    monkeypatch.setattr("s2s_handlers.stepped_tts.all_cores", cores)
+
+
+def test_a_guess_gives_way_to_urgent_work_and_keeps_nobody_waiting(tts, urgent_work, monkeypatch):
+    guess = Recording(tts, "This is a guess.", held=True)
+    Recording(tts, "Yes.").ended()
+    assert not guess.items
+    monkeypatch.undo()
+    guess.begun().utterance.cancel()
+
+
+def test_background_speech_is_not_starved_by_urgent_work(tts, urgent_work):
+    assert Recording(tts, TEXT, background=True).ended().chunks
 
 
 def test_speed_shortens_the_speech(tts):

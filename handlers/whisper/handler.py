@@ -32,8 +32,8 @@ _FEW_TOKENS = 4
 _UNSURE = -1.0
 _SHORT_PHRASE = 8
 _HESITANT = -0.7
-_CAPTION = 0.35
-_FAR_LIKELIER = 4
+_CAPTION = 0.25
+_FAR_LIKELIER = 3
 _CAPTION_MARKS = ("[", " [", "(", " (", "*", " *", "♪", " ♪")
 _LETTER = re.compile(r"[\w\ufffd]")  # or the bytes of part of one
 

@@ -38,7 +38,7 @@ class Silence(NamedTuple):
 @torch.no_grad()
 def silences(whisper: Any) -> dict[Any, Silence]:
     """For each attention module that reads the window, in the encoder and in the decoder."""
-    encoder, sound = whisper.encoder, _babble()
+    encoder, sound = whisper.encoder, _made_up_word()
     features = torch.from_numpy(log_mel(sound, FULL_WINDOW, encoder.conv1.in_channels))
     encoded = encoder(features, output_hidden_states=True)
     entering = zip(encoder.layers, encoded.hidden_states, strict=False)
@@ -65,15 +65,16 @@ def _summary(attention: Any, states: torch.Tensor, start: int) -> Silence:
     return Silence(array(centres), array(shares @ values), array((counts + _NEVER).log()))
 
 
-def _babble() -> Audio:
-    """A second of made-up vowels. The silence after a voice differs from that after noise or nothing."""
-    dice, time = np.random.default_rng(0), np.arange(LISTENING_RATE) / LISTENING_RATE
+def _made_up_word() -> Audio:
+    """The silence after a voice in a room is more like that after real turns than noise or nothing gives."""
+    dice, time = np.random.default_rng(0), np.arange(LISTENING_RATE // 2) / LISTENING_RATE
 
-    def wandering(low: float, high: float, turns: int) -> NDArray[np.float64]:
-        return np.interp(time * turns, np.arange(turns + 2), dice.uniform(low, high, turns + 2))
+    def wandering(low: float, high: float, rate: int) -> NDArray[np.float64]:
+        return np.interp(time * rate, np.arange(rate + 2), dice.uniform(low, high, rate + 2))
 
     pitch, harmonics = wandering(100, 160, 3), np.arange(1, 40)[:, None]
     throat = sum(1 / (1 + ((harmonics * pitch - wandering(*band, 8)) / 90) ** 2) for band in _FORMANTS)
     voice = (throat / harmonics * np.sin(2 * np.pi * harmonics * pitch.cumsum() / LISTENING_RATE)).sum(axis=0)
     syllables = voice * np.maximum(0, wandering(-0.4, 1, 10))
-    return np.array(0.3 * syllables / np.abs(syllables).max(), np.float32)
+    word = np.pad(0.3 * syllables / np.abs(syllables).max(), (LISTENING_RATE // 4, 0))
+    return np.array(word + dice.normal(0, 0.002, len(word)), np.float32)

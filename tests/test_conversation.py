@@ -90,11 +90,12 @@ def test_the_history_ends_where_the_listener_stopped_hearing(converse, speech, w
     assert abs(len(remembered.split()) - len(heard.split())) <= 2
 
 
-@pytest.mark.parametrize("line", [np.copy, through_a_telephone])
-def test_a_one_word_answer_is_a_turn(listening, speech, line):
+@pytest.mark.parametrize(("line", "heard"), [(np.copy, {"yes"}), (through_a_telephone, {"yes", "yeah"})])
+def test_a_one_word_answer_is_a_turn(listening, speech, line, heard):
+    """A telephone carries little of an s."""
     session = listening.open(events := Listener(), LISTEN_ONLY)
     session.hear(np.concatenate([silence(1), line(speech("Yes.")), silence(2)]))
-    assert "yes" in events.next(Transcribed).text.lower()
+    assert events.next(Transcribed).text.lower().strip(".!") in heard
 
 
 @pytest.mark.parametrize("way", ["at once", "faintly", "over a reply"])

@@ -56,7 +56,7 @@ def settings(tts, tmp_path_factory):
 @pytest.fixture(scope="module")
 def piper(settings, tts):
     with closing(settings.tts.create()) as handler, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(handler, "_halves", lambda _: tts._halves(ENGLISH))  # converted already
+        patch.setattr(handler, "_parts", lambda _: tts._parts(ENGLISH))  # converted already
         handler._configs[ENGLISH] = tts._configs[ENGLISH]
         handler.load()
         yield handler

@@ -181,3 +181,14 @@ def test_a_confident_word_is_dropped_if_nobody_seems_to_have_spoken(
 )
 def test_a_word_on_the_first_sample_is_heard(speech, words, text):
     assert words(speech(text)).split()[0] == text.lower().split()[0]
+
+
+@pytest.mark.parametrize(("caption", "word", "heard"), [(0.24, 0.07, False), (0.17, 0.16, True)])
+def test_an_unsure_phrase_is_dropped_if_a_caption_is_far_likelier(
+    stt, speech, monkeypatch, caption, word, heard
+):
+    tokens, opening = stt._tokenizer.encode(" All right.", add_special_tokens=False).ids, np.zeros(60_000)
+    opening[[stt._caption_marks[0], tokens[0]]] = caption, word
+    monkeypatch.setattr(stt._model, "decode", lambda *_: Decoded(tokens, -0.65, 0.69))
+    monkeypatch.setattr(stt._model, "opening", lambda *_: opening)
+    assert bool(stt.transcribe(speech("All right.")).text) == heard

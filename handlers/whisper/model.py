@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 
 from s2s.contracts import Audio
 
+from ..mel import HOP
+
 FULL_WINDOW = 3000
 """Frames in the 30 s that Whisper was trained on."""
-MARGIN = 25
-"""Positions of silence, 20 ms each, that a quick encoding keeps in full after the audio."""
+_MARGIN = 25  # positions of silence, 20 ms each
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,11 @@ class Model(Protocol):
 
     def opening(self, encoded: Any, prompt: list[int]) -> NDArray[np.float32]:
         """Each token's chance of coming first, including those that `decode` never writes."""
+
+
+def positions_heard(audio: Audio) -> int:
+    """Those of the audio and of the silence just after it, which a quick encoding keeps in full."""
+    return len(audio) // (2 * HOP) + _MARGIN
 
 
 def softmax(logits: NDArray[np.float32]) -> NDArray[np.float32]:

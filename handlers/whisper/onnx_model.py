@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 from s2s import machine
 from s2s.contracts import LISTENING_RATE, Audio
 
-from ..mel import HOP, log_mel
+from ..mel import log_mel
 from ..onnx_session import Decoder, empty_caches, open_session
-from .model import FULL_WINDOW, MARGIN, Decoded, softmax
+from .model import FULL_WINDOW, Decoded, positions_heard, softmax
 
 _MANY = 1200  # frames that need too much memory to keep it for the next time
 _QUICK_TOKEN = 0.003  # seconds; with less, waking a second thread for each product costs more than it saves
@@ -48,8 +48,7 @@ class OnnxModel:
             self._decoder = open_session(folder / "decoder.onnx", machine.threads())
 
     def encode(self, audio: Audio, quick: bool) -> dict[str, Any]:
-        positions = len(audio) // (2 * HOP) + MARGIN
-        frames = min(2 * positions, FULL_WINDOW) if quick else FULL_WINDOW
+        frames = min(2 * positions_heard(audio), FULL_WINDOW) if quick else FULL_WINDOW
         inputs = {"features": log_mel(audio, frames, self._bands)}
         with machine.all_cores:
             heard = self._encoder.run(None, inputs, self._free_memory if frames > _MANY else None)

@@ -13,9 +13,9 @@ from numpy.typing import NDArray
 
 from s2s.contracts import LISTENING_RATE, Audio
 
-from ..mel import HOP, log_mel
+from ..mel import log_mel
 from ..onnx_graph import Weights, array
-from .model import FULL_WINDOW, MARGIN
+from .model import FULL_WINDOW, positions_heard
 
 STRETCH = 10
 """Positions from one row of `Silence.log_counts` to the next."""
@@ -44,7 +44,7 @@ def silences(whisper: Any) -> dict[Any, Silence]:
     entering = zip(encoder.layers, encoded.hidden_states, strict=False)
     read = {layer.self_attn: layer.self_attn_layer_norm(states) for layer, states in entering}
     read |= {layer.encoder_attn: encoded.last_hidden_state for layer in whisper.decoder.layers}
-    start = len(sound) // (2 * HOP) + MARGIN
+    start = positions_heard(sound)
     return {attention: _summary(attention, states[0], start) for attention, states in read.items()}
 
 

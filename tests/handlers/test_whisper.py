@@ -105,6 +105,17 @@ def test_stored_silence_is_heard_like_the_full_window(request, speech, size, tex
     assert quick.confidence == pytest.approx(full.confidence, abs=0.15)
 
 
+def test_a_plain_question_has_the_tokens_of_the_full_window(stt, speech):
+    model, audio = stt._model, speech(QUESTION)
+    quick, full = (model.decode(model.encode(audio, quick), stt._prompt("en"), 30) for quick in (True, False))
+    assert quick.tokens == full.tokens
+    assert quick.confidence == pytest.approx(full.confidence, abs=0.1)
+
+
+def test_the_smallest_whisper_transcribes(tiny, speech):
+    assert tiny.transcribe(speech(QUESTION)).text == QUESTION
+
+
 def test_the_full_window_gives_the_stored_silence_no_weight(stt):
     encoded = stt._model.encode(np.zeros(16_000, np.float32), quick=False)
     assert np.exp(encoded["heard_log_counts0"]).sum(axis=-1) == pytest.approx(1500)
